@@ -1,0 +1,1 @@
+"""Races of jaxstat against its peers. `python -m benchmarks.race` runs the sampling race."""
