@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-
 import jaxstat as js
 from benchmarks import maths
 from benchmarks.hierarchical import COEFFICIENT_SCALE, GROUPS, SPREAD_SCALE
