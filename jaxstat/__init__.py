@@ -1,0 +1,27 @@
+"""Write the likelihood once, as a pure JAX function, and ask it every question.
+
+Importing jaxstat turns on float64, unless ``JAX_ENABLE_X64`` is set.
+"""
+
+from jaxstat import dist, mcmc, optimize
+from jaxstat.mcmc import Posterior, sample
+from jaxstat.model import CubePrior, JointPrior, Model, prior_like
+from jaxstat.runtime.precision import prefer_float64 as _prefer_float64
+from jaxstat.runtime.status import InferenceError, InferenceWarning, Status
+
+_prefer_float64()
+
+__all__ = [
+    "CubePrior",
+    "InferenceError",
+    "InferenceWarning",
+    "JointPrior",
+    "Model",
+    "Posterior",
+    "Status",
+    "dist",
+    "mcmc",
+    "optimize",
+    "prior_like",
+    "sample",
+]

@@ -1,0 +1,229 @@
+"""The sets that distributions live on, each with its map from unconstrained coordinates."""
+
+import abc
+import math
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, namespace
+
+
+class Support(eqx.Module):
+    """A set of values. The last ``event_ndim`` axes of an array make up one value."""
+
+    event_ndim: ClassVar[int] = 0
+    discrete: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
+        """Whether each value is in the set. NaN never is."""
+
+    @abc.abstractmethod
+    def constrain(self, u: Array) -> tuple[Array, Array]:
+        """The values at unconstrained coordinates, and terms that sum to the log Jacobian."""
+
+    @abc.abstractmethod
+    def unconstrain(self, x: Array) -> Array:
+        """The inverse of `constrain`."""
+
+    @abc.abstractmethod
+    def bounds(self) -> tuple[AnyArray, AnyArray]:
+        """The smallest box that holds the set."""
+
+    @property
+    def direction(self) -> int:
+        """-1 if values fall as their coordinates rise, and otherwise 1."""
+        return 1
+
+    def free_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of the unconstrained coordinates of values of this shape."""
+        return shape
+
+    def period(self) -> AnyArray:
+        """The length after which coordinates repeat, or 0 if they do not."""
+        return 0.0
+
+    def interior(self, shape: tuple[int, ...]) -> Array:
+        """Some values inside the set."""
+        return self.constrain(jnp.zeros(self.free_shape(shape)))[0]
+
+
+def _bound(value: Any, infinity: float) -> AnyArray | None:
+    if value is None:
+        return None
+    value = as_float(value)
+    if is_traced(value):
+        return value
+    infinite = np.asarray(value) == infinity
+    if infinite.any() and not infinite.all():
+        raise ValueError(
+            f"Bounds must be all finite or all infinite, but they are {value}. Give the bounded "
+            "and the unbounded entries as separate parameters."
+        )
+    return None if infinite.all() else value
+
+
+class Interval(Support):
+    """The finite numbers from ``low`` to ``high``. An infinite end is stored as None."""
+
+    low: AnyArray | None
+    high: AnyArray | None
+
+    def __init__(self, low: Any = None, high: Any = None):
+        self.low, self.high = _bound(low, -np.inf), _bound(high, np.inf)
+        if not is_traced((self.low, self.high)) and not np.all(np.less(*self.bounds())):
+            raise ValueError(f"low must be below high, but they are {low} and {high}.")
+
+    def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
+        above = x > -np.inf if self.low is None else x >= self.low
+        return above & (x < np.inf if self.high is None else x <= self.high)
+
+    def constrain(self, u: Array) -> tuple[Array, Array]:
+        if self.low is None:
+            return (u, np.zeros(())) if self.high is None else (self.high - jnp.exp(u), u)
+        if self.high is None:
+            return self.low + jnp.exp(u), u
+        width = self.high - self.low
+        return self.low + width * jax.nn.sigmoid(u), jnp.log(width) + u - 2 * jax.nn.softplus(u)
+
+    def unconstrain(self, x: Array) -> Array:
+        if self.low is None:
+            return x if self.high is None else jnp.log(self.high - x)
+        above = jnp.log(x - self.low)
+        return above if self.high is None else above - jnp.log(self.high - x)
+
+    def bounds(self) -> tuple[AnyArray, AnyArray]:
+        return -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
+
+    @property
+    def direction(self) -> int:
+        return -1 if self.low is None and self.high is not None else 1
+
+    def __str__(self) -> str:
+        return "[{}, {}]".format(*self.bounds())
+
+
+class Positive(Interval):
+    """The finite numbers above ``0``, or from it if ``closed``."""
+
+    closed: bool = eqx.field(static=True)
+
+    def __init__(self, closed: bool = False):
+        self.low, self.high, self.closed = 0.0, None, closed
+
+    def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
+        return (x >= 0 if self.closed else x > 0) & (x < np.inf)
+
+    def constrain(self, u: Array) -> tuple[Array, Array]:
+        return jnp.exp(u), u
+
+    def __str__(self) -> str:
+        return "[0, inf)" if self.closed else "(0, inf)"
+
+
+class Circle(Interval):
+    """An interval whose ends are joined."""
+
+    def constrain(self, u: Array) -> tuple[Array, Array]:
+        return self.low + jnp.mod(u - self.low, self.period()), np.zeros(())
+
+    def unconstrain(self, x: Array) -> Array:
+        return x
+
+    def period(self) -> AnyArray:
+        low, high = self.bounds()
+        return high - low
+
+
+class Integers(Interval):
+    """The whole numbers of an interval."""
+
+    discrete: ClassVar[bool] = True
+
+    def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
+        return super().contains(x) & (x == namespace(x).floor(x))
+
+    def interior(self, shape: tuple[int, ...]) -> Array:
+        return jnp.full(shape, self.low)
+
+    def __str__(self) -> str:
+        return f"the whole numbers in {super().__str__()}"
+
+
+class Vectors(Interval):
+    """Vectors whose entries are in an interval."""
+
+    event_ndim: ClassVar[int] = 1
+
+    def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
+        return super().contains(x).all(-1)
+
+
+class Simplex(Support):
+    """Vectors of non-negative entries that sum to 1.
+
+    The coordinates are an orthonormal basis for the centred logs, so no entry is special.
+    """
+
+    event_ndim: ClassVar[int] = 1
+
+    def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
+        # Loose enough for proportions that were stored as float32.
+        return (x >= 0).all(-1) & (abs(x.sum(-1) - 1) < 1e-5)
+
+    def logs(self, u: Array) -> Array:
+        """The logs of the entries, which stay accurate where the entries underflow."""
+        size = u.shape[-1] + 1
+        total = u.sum(-1, keepdims=True) / math.sqrt(size)
+        centred = jnp.concatenate([u - total / (1 + math.sqrt(size)), -total], axis=-1)
+        return jax.nn.log_softmax(centred)
+
+    def constrain(self, u: Array) -> tuple[Array, Array]:
+        logs = self.logs(u)
+        return jnp.exp(logs), logs.sum(-1) + 0.5 * math.log(logs.shape[-1])
+
+    def unconstrain(self, x: Array) -> Array:
+        centred = jnp.log(x) - jnp.log(x).mean(-1, keepdims=True)
+        return centred[..., :-1] - centred[..., -1:] / (1 + math.sqrt(x.shape[-1]))
+
+    def bounds(self) -> tuple[AnyArray, AnyArray]:
+        return 0.0, 1.0
+
+    def free_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*shape[:-1], shape[-1] - 1)
+
+    def __str__(self) -> str:
+        return "non-negative vectors that sum to 1"
+
+
+class Increasing(Support):
+    """Increasing vectors whose entries all lie in one interval."""
+
+    event_ndim: ClassVar[int] = 1
+    interval: Support
+
+    def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
+        return self.interval.contains(x).all(-1) & (x[..., 1:] >= x[..., :-1]).all(-1)
+
+    def constrain(self, u: Array) -> tuple[Array, Array]:
+        v = jnp.cumsum(jnp.concatenate([u[..., :1], jnp.exp(u[..., 1:])], axis=-1), axis=-1)
+        x, log_jacobian = self.interval.constrain(self.interval.direction * v)
+        return x, u[..., 1:].sum(-1) + jnp.broadcast_to(log_jacobian, x.shape).sum(-1)
+
+    def unconstrain(self, x: Array) -> Array:
+        return self.gaps(self.interval.direction * self.interval.unconstrain(x))
+
+    def gaps(self, v: Array) -> Array:
+        """The coordinates of an increasing vector: its first entry, then its gaps' logs."""
+        return jnp.concatenate([v[..., :1], jnp.log(jnp.diff(v))], axis=-1)
+
+    def bounds(self) -> tuple[AnyArray, AnyArray]:
+        return self.interval.bounds()
+
+    def __str__(self) -> str:
+        return f"increasing vectors in {self.interval}"

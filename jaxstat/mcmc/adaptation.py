@@ -1,0 +1,135 @@
+"""What warm-up learns from one window of draws. All of it is pure, and pools the chains."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxstat.mcmc.chains import Plan, Record
+from jaxstat.mcmc.hmc import HMC
+from jaxstat.mcmc.kernel import Kernel, ScaledKernel, State
+from jaxstat.mcmc.metric import Metric
+from jaxstat.mcmc.metric_fit import Draws, fit_scale, refit
+from jaxstat.runtime.arrays import AnyArray, as_float, namespace, replace
+
+
+class Free(NamedTuple):
+    """Which tuning values the user left to warm-up."""
+
+    step_size: bool
+    metric: bool
+    trajectory: bool
+
+    @classmethod
+    def of(cls, kernel: Kernel) -> "Free":
+        if not isinstance(kernel, ScaledKernel):
+            return cls(False, False, False)
+        trajectory = isinstance(kernel, HMC) and kernel.trajectory_length is None
+        return cls(kernel.step_size is None, not isinstance(kernel.metric, Metric), trajectory)
+
+
+class Window(NamedTuple):
+    """Consecutive draws, shaped ``(chains, draws, ...)``, and the state after them."""
+
+    state: State
+    position: AnyArray
+    gradient: AnyArray | None
+    statistics: dict[str, AnyArray]
+
+    @classmethod
+    def of(cls, plan: Plan, state: State, record: Record) -> "Window":
+        columns = {name: record.statistics[..., i] for i, name in enumerate(plan.kernel.reports)}
+        return cls(state, record.position, record.gradient, columns)
+
+    def mean(self, name: str) -> AnyArray:
+        return self.statistics[name].mean() if name in self.statistics else 1.0
+
+
+def recentre(plan: Plan, window: Window) -> tuple[Plan, Window]:
+    """Move the cut in each periodic coordinate to the side opposite the draws."""
+    if plan.circles is None:
+        return plan, window
+    circles = plan.circles.round(window.position)
+    return replace(plan, circles=circles), window._replace(position=circles.wrap(window.position))
+
+
+def stragglers(window: Window) -> tuple[AnyArray, AnyArray]:
+    """Which chains are far below the best, and which is the best.
+
+    A chain in a wide mode may be low and yet hold much mass, so height alone does not count.
+    """
+    xp, (_, length, size) = namespace(window.position), window.position.shape
+    heights = window.statistics["lp"][:, length // 2 :].mean(axis=1)
+    margin = 10 + 3 * math.sqrt(size)
+    if xp is np and np.ptp(heights) < margin:
+        return np.zeros(len(heights), bool), 0
+    late = _centred(window, slice(length // 2, None))
+    widths = fit_scale(late, slack=100.0, otherwise=np.finfo(heights.dtype).tiny)
+    masses = heights + xp.log(widths).sum(axis=-1)
+    best = xp.argmax(masses)
+    return (masses < masses[best] - margin) & (heights < heights[best] - margin), best
+
+
+def regroup(window: Window, lagging: AnyArray, best: AnyArray) -> Window:
+    """The window as if each lagging chain had been the best one."""
+    source = namespace(lagging).where(lagging, best, np.arange(len(lagging)))
+    return jax.tree.map(lambda x: x[source], window)
+
+
+def pooled_step(window: Window) -> AnyArray:
+    """The step size that the chains' steering has settled on."""
+    steps = window.statistics["step_size"]
+    xp, late = namespace(steps), steps[:, steps.shape[1] // 3 :]
+    return xp.exp(xp.log(late).mean())
+
+
+def retune(
+    kernel: ScaledKernel, window: Window, free: Free, early: AnyArray, directions: bool
+) -> tuple[ScaledKernel, AnyArray]:
+    """The kernel fitted to the window, and the largest change in the log of any metric scale."""
+    xp, (chains, length, size) = namespace(window.position), window.position.shape
+    assert isinstance(kernel.metric, Metric)
+    centred = _centred(window, slice(None))
+    draws = Draws(*(None if x is None else x.reshape(chains * length, size) for x in centred))
+    metric, change = kernel.metric, 0.0
+    if free.metric:
+        # Early chains have covered a sliver of the posterior, and the gradients see beyond it.
+        metric = refit(metric, draws, xp.where(early, 1e4, 2.0), directions)
+        change = 0.5 * xp.max(xp.abs(xp.log(metric.variances() / kernel.metric.variances())))
+    kernel = replace(kernel, metric=metric)
+    if free.step_size:
+        # A step that was learned under a very different metric says little about this one.
+        usual = kernel.defaults(size)["step_size"]
+        step_size = xp.where(change > 1, usual, pooled_step(window))
+        kernel = replace(kernel, step_size=as_float(step_size))
+    if free.trajectory:
+        assert isinstance(kernel, HMC)
+        within = (draws.x**2).mean(axis=0)
+        between = window.position.mean(axis=1).var(axis=0)
+        # Chains in separate modes must not ask for trajectories that could join them.
+        ratios = (within + xp.minimum(between, 3 * within)) / metric.variances()
+        chance = 1 + math.sqrt(4 * math.log(size + 1) / (chains * length))
+        typical = xp.maximum(xp.nan_to_num(xp.sort(ratios)[(size - 1) // 2]), 1)
+        widest = xp.maximum(xp.nan_to_num(ratios.max()) / chance, typical)
+        kernel = kernel.with_widths(as_float(typical**0.5), as_float(widest**0.5))
+    return kernel, change
+
+
+def persistence(window: Window) -> AnyArray:
+    """The largest correlation from one draw to the next, of a coordinate or of its magnitude."""
+    xp, (chains, length, size) = namespace(window.position), window.position.shape
+    x = window.position - window.position.mean(axis=(0, 1), keepdims=True)
+    both = xp.concatenate([x, xp.abs(x)], axis=-1)
+    jumps = (xp.diff(both, axis=1) ** 2).mean(axis=(0, 1))
+    variances = both.var(axis=(0, 1))
+    least = xp.min(xp.where(variances > 0, jumps / (2 * variances), 1))
+    # The least of many noisy estimates is too small, by about this much.
+    chance = math.sqrt(2 * math.log(2 * size) / (chains * length))
+    return xp.clip(1 - least * math.exp(1.3 * chance), 0, 0.999)
+
+
+def _centred(window: Window, part: slice) -> Draws:
+    """Deviations from each chain's own mean, shaped ``(draws, chains, d)``."""
+    arrays = (None if x is None else x[:, part].swapaxes(0, 1) for x in window[1:3])
+    return Draws(*(None if x is None else x - x.mean(axis=0, keepdims=True) for x in arrays))

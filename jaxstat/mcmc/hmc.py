@@ -1,0 +1,194 @@
+"""Hamiltonian Monte Carlo with a learned trajectory length, and steps refined where they must be."""
+
+import math
+from typing import ClassVar, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from jaxstat.mcmc.kernel import Evaluate, Info, Kernel, Scalar, ScaledKernel, State, positive
+from jaxstat.mcmc.metric import Metric, Vector
+from jaxstat.runtime.arrays import AnyArray, namespace, replace, select
+
+DIVERGENCE = 1000.0
+QUARTER_TURN = math.pi / 2
+
+# A pair of steps kicks by 2b, 2 - 4b and 2b steps' worth. Leapfrog is b = 1/4. This b makes the
+# energy error several times smaller for the same gradients (Blanes, Casas and Sanz-Serna 2014).
+_B = 0.2
+# An energy error beyond this means that the step was too coarse for this part of the posterior.
+_TOLERANCE = 2.0
+# The error that a vetoed move is given: never accepted, and not a divergence.
+_VETO = DIVERGENCE
+_REFINEMENTS = 5
+_MOST_STEPS = 1024
+_LEAST_JITTER = 0.25
+
+
+class _Point(eqx.Module):
+    state: State
+    momentum: Vector
+    steps: Int[Array, ""]
+
+
+class _Search(eqx.Module):
+    """The search for a step that is fine enough, and then the check that it is reversible."""
+
+    origin: _Point
+    level: Int[Array, ""]
+    checking: Bool[Array, ""]
+    going: Bool[Array, ""]
+    error: Scalar
+    first_error: Scalar
+    steps: Int[Array, ""]
+
+
+class HMC(ScaledKernel):
+    """Follow Hamilton's equations for a random time, and accept by the error in the energy.
+
+    A Gaussian of width w forgets its start, in position and in distance from the centre, after a
+    time of w pi / 2. Warm-up measures the widths that the metric leaves, sets the mean time by the
+    widest, and spreads the times so that the narrower ones cannot resonate.
+
+    Where the energy error is large, the trajectory is repeated with half the step, up to five
+    times. To keep detailed balance, the move is then accepted only if the way back would have
+    needed the same halvings.
+
+    Args:
+        step_size: the time between gradients, at most.
+        metric: ``"diagonal"``, ``"low_rank"``, ``"dense"`` or a `Metric`.
+        target_acceptance: what warm-up aims for, before any halving.
+        trajectory_length: the mean time.
+    """
+
+    uses_gradient: ClassVar[bool] = True
+    reports: ClassVar[tuple[str, ...]] = (
+        *Kernel.reports,
+        *("step_size", "n_steps", "diverging", "energy"),
+    )
+
+    trajectory_length: AnyArray | None
+    jitter: AnyArray | None
+    most_steps: AnyArray
+    refinements: AnyArray
+
+    def __init__(
+        self,
+        step_size: float | None = None,
+        metric: Metric | str | None = None,
+        target_acceptance: float | None = None,
+        trajectory_length: float | None = None,
+    ):
+        super().__init__(step_size, metric, target_acceptance)
+        self.trajectory_length = positive("trajectory_length", trajectory_length)
+        self.jitter = None
+        self.most_steps, self.refinements = np.int32(_MOST_STEPS), np.int32(_REFINEMENTS)
+
+    def defaults(self, size: int) -> dict[str, float]:
+        return {
+            "step_size": min(0.8, 1.2 / size**0.15),
+            "target_acceptance": 0.88,
+            "trajectory_length": QUARTER_TURN,
+            "jitter": _LEAST_JITTER,
+        }
+
+    def largest_step(self) -> AnyArray:
+        return 0.5 * self.trajectory_length * (1 + self.jitter)  # type: ignore[operator]
+
+    def cautious(self, most_steps: AnyArray, early: AnyArray) -> Self:
+        # Far from the posterior energy errors are large at any step, so halving is wasted there.
+        refinements = namespace(early).where(early, np.int32(0), self.refinements)
+        return replace(self, most_steps=most_steps, refinements=refinements)
+
+    def with_widths(self, typical: AnyArray, widest: AnyArray) -> Self:
+        """This kernel, with times that suit a posterior of these widths in round coordinates."""
+        jitter = 1 - (1 - _LEAST_JITTER) * typical / widest
+        return replace(self, trajectory_length=QUARTER_TURN * widest, jitter=jitter)
+
+    def transition(self, evaluate: Evaluate, state: State, key: PRNGKeyArray) -> tuple[State, Info]:
+        assert self.trajectory_length is not None and self.step_size is not None
+        momentum_key, uniform_key = jax.random.split(key)
+        momentum = jax.random.normal(momentum_key, state.position.shape)
+        lottery, spread = jax.random.uniform(uniform_key, (2,))
+        time = self.trajectory_length * (1 + self.jitter * (2 * spread - 1))
+        pairs = jnp.ceil(time / (2 * self.step_size))
+        step = time / (2 * pairs)
+        steps = jnp.minimum(2 * pairs, self.most_steps).astype(np.int32)
+        allowed_error = -jnp.log(lottery)
+
+        def attempt(search: _Search) -> _Search:
+            origin, level = search.origin, search.level
+            parts = np.int32(1) << level
+            end = self._integrate(evaluate, origin, step / parts, steps * parts)
+            error = _energy(end) - _energy(origin)
+            finite = jnp.isfinite(end.state.log_density)
+            coarse = finite & (jnp.abs(error) > _TOLERANCE)
+
+            found = ~search.checking & (~coarse | (level == self.refinements))
+            checking = search.checking | found
+            # If the way back would have made do with a coarser step, the move cannot be undone.
+            vetoed = search.checking & ~coarse
+            kept = jnp.where(found, error, jnp.where(vetoed, _VETO, search.error))
+            passing = (kept < allowed_error) & (finite | search.checking)
+            return _Search(
+                origin=select(found, replace(end, momentum=-end.momentum), origin),
+                level=jnp.where(checking, level - 1, level + 1),
+                checking=checking,
+                going=~checking | (passing & (level > 0)),
+                error=kept,
+                first_error=jnp.where(search.steps == 0, error, search.first_error),
+                steps=search.steps + end.steps,
+            )
+
+        start, zero = _Point(state, momentum, np.int32(0)), jnp.zeros_like(state.log_density)
+        search = _Search(start, np.int32(0), np.False_, np.True_, zero, zero, np.int32(0))
+        search = jax.lax.while_loop(lambda search: search.going, attempt, search)
+
+        end, error = search.origin, search.error
+        outside = end.state.log_density == -jnp.inf
+        defined = jnp.isfinite(end.state.log_density) & ~jnp.isnan(error)
+        # A wall met after the first step is no fault of the step size.
+        blameless = ~jnp.isfinite(search.first_error) & ~defined & (end.steps > 1)
+        info = Info(
+            acceptance_rate=jnp.where(defined, _probability(error), 0),
+            step_quality=jnp.where(blameless, jnp.nan, _probability(search.first_error)),
+            undefined=~defined & ~outside,
+            outside=outside,
+            n_steps=search.steps,
+            diverging=defined & (error > DIVERGENCE),
+            energy=_energy(start),
+        )
+        return select(defined & (error < allowed_error), end.state, state), info
+
+    def _integrate(self, evaluate: Evaluate, start: _Point, step: Scalar, steps: Array) -> _Point:
+        """An even number of steps, or fewer if the density fails or runs away."""
+        metric = self.metric
+        assert isinstance(metric, Metric)
+        lowest = -_energy(start) - 2 * DIVERGENCE
+
+        def kicked(point: _Point, weight: AnyArray) -> Vector:
+            return point.momentum + (weight * step) * metric.force(point.state.gradient)
+
+        def advance(point: _Point) -> _Point:
+            even = jnp.where(point.steps == 0, 2 * _B, 4 * _B)
+            momentum = kicked(point, jnp.where(point.steps & 1, 2 - 4 * _B, even))
+            state = evaluate(point.state.position + step * metric.move(momentum))
+            return _Point(state, momentum, point.steps + 1)
+
+        end = jax.lax.while_loop(
+            lambda point: (point.steps < steps) & (point.state.log_density > lowest),
+            advance,
+            replace(start, steps=np.int32(0)),
+        )
+        return replace(end, momentum=kicked(end, 2 * _B))
+
+
+def _energy(point: _Point) -> Scalar:
+    return 0.5 * jnp.sum(jnp.square(point.momentum)) - point.state.log_density
+
+
+def _probability(error: Scalar) -> Scalar:
+    return jnp.where(jnp.isfinite(error), jnp.exp(-jnp.maximum(error, 0)), 0)

@@ -1,0 +1,33 @@
+"""Random-walk Metropolis, with a proposal shaped like the posterior."""
+
+from typing import ClassVar
+
+import jax
+from jaxtyping import PRNGKeyArray
+
+from jaxstat.mcmc.kernel import Evaluate, Info, Kernel, ScaledKernel, State, metropolis
+from jaxstat.mcmc.metric import Metric
+
+
+class RandomWalk(ScaledKernel):
+    """Propose x + step_size A z for standard normal z, and accept by Metropolis's rule.
+
+    Warm-up fits A A' to the draws' covariance, and the step to an acceptance rate that falls from
+    0.44 in one dimension to 0.234 in many (Roberts and Rosenthal 2001). It needs no gradient.
+
+    Args:
+        step_size: the proposal's size, in units of the metric.
+        metric: ``"diagonal"``, ``"low_rank"``, ``"dense"`` or a `Metric`.
+        target_acceptance: what warm-up aims for.
+    """
+
+    reports: ClassVar[tuple[str, ...]] = (*Kernel.reports, "step_size")
+
+    def defaults(self, size: int) -> dict[str, float]:
+        return {"step_size": 2.38 / size**0.5, "target_acceptance": 0.234 + 0.206 / size}
+
+    def transition(self, evaluate: Evaluate, state: State, key: PRNGKeyArray) -> tuple[State, Info]:
+        assert isinstance(self.metric, Metric)
+        move_key, accept_key = jax.random.split(key)
+        move = self.metric.move(jax.random.normal(move_key, state.position.shape))
+        return metropolis(state, evaluate(state.position + self.step_size * move), 0.0, accept_key)

@@ -1,0 +1,119 @@
+"""`js.sample`: from a model to its posterior."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jaxtyping import PyTree
+
+from jaxstat.mcmc.convergence import FEWEST_DRAWS
+from jaxstat.mcmc.ensemble import Ensemble
+from jaxstat.mcmc.hmc import HMC
+from jaxstat.mcmc.kernel import Kernel
+from jaxstat.mcmc.posterior import Posterior
+from jaxstat.mcmc.random_walk import RandomWalk
+from jaxstat.mcmc.starts import read_init
+from jaxstat.mcmc.supervisor import Run, Settings
+from jaxstat.mcmc.target import NoGradient, Target
+from jaxstat.mcmc.verdict import announce
+from jaxstat.model import FlatModel, Model
+from jaxstat.model.flat import as_parameters
+from jaxstat.runtime.arrays import whole_number
+from jaxstat.runtime.driver import supervised
+from jaxstat.runtime.keys import as_seed
+
+
+def sample(
+    model: Model | Callable[..., Any],
+    data: Any = None,
+    *,
+    key: Any,
+    draws: int = 1000,
+    chains: int | None = None,
+    init: PyTree = None,
+    starts: PyTree = None,
+    method: Kernel | None = None,
+    warmup: int | None = None,
+    thin: int | None = None,
+    progress: bool = True,
+) -> Posterior:
+    """Draw from a posterior by Markov chain Monte Carlo.
+
+    By default each chain climbs from its own start, warm-up tunes `HMC` until the tuning has
+    settled, and a run that fails its checks is retuned and repeated. What is still doubtful warns
+    and has ``ok`` false. Under ``jit`` or ``vmap`` the warm-up is fixed, nothing is repeated and
+    nothing is raised: read ``ok``.
+
+    Args:
+        model: a `Model`, or a log-density function of the parameters (and the data, if given).
+        data: what the likelihood is given.
+        key: an integer or a JAX key. The same key gives the same draws.
+        draws: how many to keep from each chain.
+        chains: 4 by default; an `Ensemble` has one for each of its walkers.
+        init: a point to start near. A bare log-density needs it, for the parameters' shapes.
+        starts: in place of ``init``, a point for each chain, along a leading axis.
+        method: a kernel from `js.mcmc`. The default is `HMC`, or `NUTS` where walls reject most
+            of HMC's moves, or an `Ensemble` where JAX cannot differentiate the density.
+        warmup: transitions to tune for. By default, as many as the posterior turns out to need.
+        thin: transitions from one kept draw to the next. By default, enough to make draws nearly
+            independent, within a budget.
+        progress: whether to show a bar, on a terminal or in a notebook, after the first second.
+
+    Raises:
+        ValueError, TypeError: the model, data or arguments are wrong.
+        InferenceError: the draws are unusable.
+
+    Example:
+        >>> model = js.Model(lambda p, y: dist.Normal(p["mu"], 1), {"mu": dist.Normal(0, 10)})
+        >>> posterior = js.sample(model, [0.3, 1.2, 0.8], key=0)
+        >>> posterior.draws["mu"].shape, posterior.ok
+        ((4, 1000), True)
+    """
+    draws = whole_number("draws", draws, FEWEST_DRAWS)
+    chains = None if chains is None else whole_number("chains", chains, 1)
+    warmup = None if warmup is None else whole_number("warmup", warmup, 0)
+    thin = None if thin is None else whole_number("thin", thin, 1)
+    if not (method is None or isinstance(method, Kernel)):
+        raise TypeError(f"method must be a kernel such as js.mcmc.NUTS(), but it is {method!r}.")
+    example = init
+    if starts is not None:
+        if init is not None:
+            raise TypeError("Give either init or starts, and not both.")
+        example, chains = _one_of(as_parameters(starts), chains)
+
+    flat = FlatModel.of(model, data, example)
+    kernel, target = _choose(flat, method, chains)
+    chains = kernel.chains(target.free.size, chains)
+    start, seed = read_init(flat, init, starts, chains), as_seed(key)
+    target, seed = jax.device_put((target, seed))
+    settings = Settings(draws, chains, warmup, thin, may_switch=method is None)
+    with supervised((target, kernel, start, seed), progress) as driver:
+        if driver is not None:
+            kernel, seed = jax.device_get((kernel, seed))
+        outcome = Run(flat, target, kernel, seed, settings, driver)(start)
+    posterior = Posterior.of(outcome, flat)
+    if driver is not None:
+        announce(posterior, posterior.notes)
+    return posterior
+
+
+def _one_of(starts: PyTree, chains: int | None) -> tuple[PyTree, int]:
+    """The first chain's start, and the number of chains."""
+    lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(starts) if hasattr(leaf, "shape")}
+    if len(lengths) != 1 or () in lengths or (chains is not None and lengths != {(chains,)}):
+        raise ValueError(
+            "Every array in starts needs a leading axis with one entry for each chain."
+        )
+    first = jax.tree.map(lambda leaf: leaf[0] if hasattr(leaf, "shape") else leaf, starts)
+    return first, lengths.pop()[0]
+
+
+def _choose(flat: FlatModel, method: Kernel | None, chains: int | None) -> tuple[Kernel, Target]:
+    if method is not None:
+        target = Target(flat, method.uses_gradient)
+        return method.for_model(flat), target
+    try:
+        return HMC(), Target(flat, gradient=True)
+    except NoGradient:
+        enough = chains is None or (chains % 2 == 0 and chains >= 2 * flat.free.size + 2)
+        return Ensemble() if enough else RandomWalk(), Target(flat, gradient=False)

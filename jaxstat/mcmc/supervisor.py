@@ -1,0 +1,176 @@
+"""One run from start to finish: choosing the kernel and the thinning, and repairing a poor run."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxstat.mcmc.adaptation import Free
+from jaxstat.mcmc.chains import Plan, Runner
+from jaxstat.mcmc.convergence import Diagnosis, diagnose
+from jaxstat.mcmc.hmc import HMC
+from jaxstat.mcmc.kernel import Kernel, ScaledKernel, State
+from jaxstat.mcmc.metric_fit import diagonal_metric
+from jaxstat.mcmc.nuts import NUTS
+from jaxstat.mcmc.recording import Recording, record
+from jaxstat.mcmc.starts import Init, Search
+from jaxstat.mcmc.target import Target
+from jaxstat.mcmc.warmup import Tuned, Warmup, first_plan
+from jaxstat.model import FlatModel
+from jaxstat.runtime.arrays import AnyArray, as_float, namespace, replace
+from jaxstat.runtime.circles import Circles
+from jaxstat.runtime.driver import Driver
+from jaxstat.runtime.status import Status, flag
+
+# Thinning aims for this correlation between draws, within a budget of evaluations for each draw.
+_PERSISTENCE = 0.3
+_BUDGET, _REPAIR_BUDGET = 64, 512
+_REPAIRS = 2
+_REPAIRABLE = Status.NOT_CONVERGED | Status.FEW_EFFECTIVE_DRAWS | Status.DIVERGED
+_HOPELESS = Status.SEPARATE_MODES | Status.IMPROPER | Status.LOW_PRECISION
+# NUTS keeps the part of a trajectory before a wall, where HMC loses all of it.
+_WALLED = 0.6
+# An unconstrained coordinate whose spread has grown this much since it settled is running away.
+_RUNAWAY = 1e6
+
+
+class Settings(NamedTuple):
+    draws: int
+    chains: int
+    warmup: int | None
+    thin: int | None
+    may_switch: bool
+
+
+class Outcome(NamedTuple):
+    recording: Recording
+    diagnosis: Diagnosis
+    circles: Circles | None
+
+
+class Run:
+    """Without a driver this is the pure core, which never looks at a value."""
+
+    def __init__(
+        self,
+        flat: FlatModel,
+        target: Target,
+        kernel: Kernel,
+        seed: AnyArray,
+        settings: Settings,
+        driver: Driver | None,
+    ):
+        self.flat, self.target, self.settings, self.driver = flat, target, settings, driver
+        self.size, self.free = target.free.size, Free.of(kernel)
+        zeros = as_float(np.zeros(self.size))
+        circles = Circles(zeros, zeros) if target.periodic else None
+        kernel = self._filled(kernel)
+        self.plan = Plan(kernel, seed, np.uint32(0), np.int32(1), as_float(0), circles)
+        self.circles: Circles | None = None
+
+    def __call__(self, init: Init | None) -> Outcome:
+        # Both programs compile in the background. The larger goes first.
+        self._prepare(self.plan)
+        search = Search(self.target, init, self.settings.chains, self.plan.seed, not self.driver)
+        start = search.run(self.flat)
+        self.circles = start.natural_circles
+        plan = first_plan(self.plan, start, self.free)
+        tuned = self.warmup.run(plan, start.state, start.trusted)
+        if self.driver is None:
+            return self._sample(tuned, self._thinning(tuned))
+        if tuned.walled > _WALLED:
+            tuned = self._switch(tuned)
+        outcome = self._sample(tuned, self._thinning(tuned))
+        for attempt in range(_REPAIRS):
+            status = Status(int(outcome.diagnosis.code))
+            if outcome.recording.interrupted or status & _HOPELESS or not status & _REPAIRABLE:
+                break
+            try:
+                repair = self._repair(outcome, attempt)
+            except KeyboardInterrupt:
+                break
+            if repair is None:
+                break
+            # Two sets of draws are never held at once.
+            del outcome
+            outcome = self._sample(*repair)
+        return outcome
+
+    def _filled(self, kernel: Kernel) -> Kernel:
+        if isinstance(kernel, ScaledKernel):
+            metric = kernel.metric
+            if metric is None or isinstance(metric, str):
+                kernel = replace(kernel, metric=diagonal_metric(metric, np.ones(self.size)))
+            elif np.shape(metric.variances()) != (self.size,):
+                raise ValueError(f"The metric must be for {self.size} unconstrained coordinates.")
+        return kernel.with_defaults(self.size)
+
+    def _prepare(self, plan: Plan) -> None:
+        chains, kernel = self.settings.chains, plan.kernel
+        positions = np.broadcast_to(as_float(0), (chains, self.size))
+        state = State(positions, positions[:, 0], positions if kernel.uses_gradient else None)
+        self.runner = Runner(self.target, plan, plan.start(state), self.driver)
+        stride = kernel.stride(self.size)
+        self.warmup = Warmup(self.runner, self.free, chains, stride, self.settings.warmup)
+
+    def _switch(self, tuned: Tuned) -> Tuned:
+        """Go on with NUTS, under the metric learned so far, if the choice is ours."""
+        kernel = tuned.plan.kernel
+        if not (self.settings.may_switch and isinstance(kernel, HMC)):
+            return tuned
+        plan = replace(
+            tuned.plan, kernel=NUTS(kernel.step_size, kernel.metric).with_defaults(self.size)
+        )
+        self.free = self.free._replace(trajectory=False)
+        self._prepare(plan)
+        return self.warmup.resume(plan, tuned.state, 60)
+
+    def _thinning(self, tuned: Tuned) -> AnyArray:
+        """Enough transitions for each draw to be nearly independent of the last, if affordable."""
+        if self.settings.thin is not None:
+            return self.settings.thin
+        xp, stride = namespace(tuned.persistence), tuned.plan.kernel.stride(self.size)
+        decay = -xp.log(xp.maximum(tuned.persistence, 1e-3)) / tuned.plan.thin
+        wanted = xp.ceil(-math.log(_PERSISTENCE) / decay)
+        affordable = xp.maximum(_BUDGET / tuned.steps, 4 * stride if stride > 1 else 1)
+        return xp.maximum(xp.minimum(xp.nan_to_num(wanted), affordable), 1)
+
+    def _sample(self, tuned: Tuned, thin: AnyArray) -> Outcome:
+        thin = namespace(thin).asarray(thin).astype(np.int32)
+        plan = replace(
+            tuned.plan, phase=tuned.plan.phase + np.uint32(1), thin=thin, gain=as_float(0)
+        )
+        work = float(tuned.steps) if self.driver else 1.0
+        recording = record(self.runner, plan, plan.start(tuned.state), self.settings.draws, work)
+        return judge(recording, self.circles)
+
+    def _repair(self, outcome: Outcome, attempt: int) -> tuple[Tuned, int] | None:
+        """A retuned kernel and a thinning that should do better, or None if nothing would."""
+        recording, diagnosis, _ = outcome
+        plan, state = recording.continuation.plan, recording.continuation.chains.state
+        kernel, old_thin = plan.kernel, int(plan.thin)
+        retune = self.settings.warmup is None
+        if not retune and self.settings.thin is not None:
+            return None
+        if diagnosis.code & Status.DIVERGED and self.free.step_size:
+            assert isinstance(kernel, ScaledKernel) and kernel.target_acceptance is not None
+            target = as_float(1 - (1 - kernel.target_acceptance) / 3)
+            plan = replace(plan, kernel=replace(kernel, target_acceptance=target))
+        steps = np.mean(recording.stats.get("n_steps", old_thin)) / old_thin
+        tuned = Tuned(plan, state, 0.0, steps, 0.0)
+        if retune:
+            tuned = self.warmup.resume(plan, state, 150 * max(old_thin, kernel.stride(self.size)))
+        if self.settings.thin is not None:
+            return tuned, self.settings.thin
+        # Aim well past the bar, so that the next run does not pass it by luck.
+        shortfall = 3 * diagnosis.wanted_ess / max(np.nan_to_num(diagnosis.mixing.ess).min(), 1)
+        least = 2 if diagnosis.code & (_REPAIRABLE & ~Status.DIVERGED) else 1
+        wanted = old_thin * np.clip(shortfall, least, 8)
+        affordable = max(_REPAIR_BUDGET / tuned.steps, 32 * (kernel.stride(self.size) - 1), 1)
+        return tuned, math.ceil(min(wanted, affordable))
+
+
+def judge(recording: Recording, circles: Circles | None) -> Outcome:
+    diagnosis = diagnose(recording.leaves, circles, recording.stats)
+    code = diagnosis.code | flag(recording.interrupted, Status.INTERRUPTED)
+    return Outcome(recording, diagnosis._replace(code=code), circles)

@@ -1,0 +1,75 @@
+"""Drawing new observations from a likelihood that returns distributions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from jaxstat.dist.distribution import fits
+from jaxstat.model.flat import FlatModel, Natural
+from jaxstat.model.observations import entry_at, has_laws, is_law
+from jaxstat.model.tracing import MissingEntry
+from jaxstat.runtime.arrays import Packed
+from jaxstat.runtime.layout import path_name
+from jaxstat.runtime.precision import float_dtype
+from jaxstat.runtime.program import Program
+
+Simulator = Callable[[Any, Any, PRNGKeyArray], PyTree]
+
+_INSTEAD = "Pass simulate=, a function of (params, data, key) that returns new observations."
+
+
+def simulate(flat: FlatModel, x: Natural, key: PRNGKeyArray, custom: Simulator | None) -> PyTree:
+    """One new set of observations. An entry that the data already have keeps its shape."""
+    leaves, data = flat.layout.split(x), flat.data.unpack()
+    if custom is not None:
+        return custom(flat.model.prior.assemble(leaves), data, key)
+    pairs, structure = jax.tree.flatten_with_path(flat.model.output(leaves, data), is_leaf=is_law)
+    drawn = []
+    for i, (path, law) in enumerate(pairs):
+        shape = np.shape(entry_at(data, path))
+        if fits(law.shape, shape):
+            law = law.expand(shape[: len(shape) - len(law.event_shape)])
+        drawn.append(law.sample(jax.random.fold_in(key, i)))
+    return jax.tree.unflatten(structure, drawn)
+
+
+def check_simulable(flat: FlatModel, fitted: FlatModel) -> None:
+    """Raise unless the likelihood gives distributions that do not read what they describe.
+
+    ``fitted`` is the same model with data that include the observations.
+    """
+    x = np.zeros(flat.layout.size, float_dtype())
+    observed: list[str] = []
+
+    def note_observed(flat: FlatModel, x: Natural) -> None:
+        output = flat.model.output(flat.layout.split(x), flat.data.unpack())
+        if not has_laws(output):
+            raise TypeError(f"The likelihood gives terms, not distributions. {_INSTEAD}")
+        pairs = jax.tree.leaves_with_path(output, is_leaf=is_law)
+        observed.extend(path_name(path, "data") for path, _ in pairs)
+
+    def drawn(data: Packed, flat: FlatModel, x: Natural) -> dict[str, Array]:
+        flat = FlatModel(flat.model, data.unpack())
+        leaves = jax.tree.leaves(simulate(flat, x, jax.random.key(0), None))
+        return {"drawn": sum(leaf.sum() for leaf in leaves)}
+
+    jax.eval_shape(note_observed, fitted, x)
+    try:
+        program = Program(lambda context, x: drawn(*context, x), (flat.data, flat), x)
+    except MissingEntry as error:
+        if error.key not in observed:
+            raise
+        read = {error.key}
+    else:
+        entries = jax.tree.leaves_with_path(flat.data.unpack())
+        pairs = zip(entries, flat.data.others, strict=True)
+        names = [path_name(path, "data") for (path, _), other in pairs if other is None]
+        read = {names[i] for i in program.reads("drawn") if i < len(names)}.intersection(observed)
+    if read:
+        raise ValueError(
+            f"The likelihood reads {min(read)!r}, the entry that it predicts, so its distribution "
+            f"cannot simulate it. {_INSTEAD}"
+        )

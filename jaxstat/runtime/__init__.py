@@ -1,0 +1,1 @@
+"""What every verb stands on: precision, status, compilation, the run loop and tables."""

@@ -1,0 +1,91 @@
+"""Small tools for arrays and pytrees that may be on the host, on a device, or traced."""
+
+import copy
+import math
+from types import ModuleType
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+from jaxstat.runtime.precision import float_dtype
+
+T = TypeVar("T")
+
+# An array for code that runs unchanged on NumPy arrays and on JAX tracers; see `namespace`.
+AnyArray = Any
+
+
+def namespace(*arrays: AnyArray) -> ModuleType:
+    """``jax.numpy`` if any of these is a JAX array, and otherwise ``numpy``.
+
+    Bookkeeping between compiled chunks is written against this. Called eagerly it then compiles
+    nothing, and under a user's ``jit`` the same lines are traced.
+    """
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def is_traced(tree: PyTree) -> bool:
+    """Whether any leaf is a tracer, so that its value cannot be looked at."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def as_float(value: Any) -> AnyArray:
+    """An array of the working dtype. Host values stay on the host, so nothing is compiled."""
+    if isinstance(value, jax.Array):
+        return value if value.dtype == float_dtype() else value.astype(float_dtype())
+    if is_traced(value):
+        return jnp.asarray(value, float_dtype())
+    return np.array(value, float_dtype())
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    """An argument that counts something, checked."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} must be an integer, but it is {value!r}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, but it is {value}.")
+    return int(value)
+
+
+def select(condition: AnyArray, if_true: T, if_false: T) -> T:
+    """One of two pytrees, by a scalar condition."""
+    return jax.tree.map(lambda a, b: jax.lax.select(condition, a, b), if_true, if_false)
+
+
+def replace(module: T, **changes: Any) -> T:
+    """A copy of a module with some fields changed, without running its constructor again."""
+    changed = copy.copy(module)
+    vars(changed).update(changes)
+    return changed
+
+
+def shareable_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty host array, aligned so that JAX on a CPU adopts it without a copy."""
+    alignment = 64
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + alignment, np.uint8)
+    offset = -raw.ctypes.data % alignment
+    return raw[offset : offset + size].view(dtype).reshape(shape)
+
+
+class Packed(eqx.Module):
+    """Any pytree, held so that its arrays are the only leaves and the rest is static."""
+
+    arrays: list[AnyArray]
+    structure: Any = eqx.field(static=True)
+    # One entry per leaf: None for an array. The type is kept because 1 == 1.0 == True.
+    others: tuple[tuple[type, Any] | None, ...] = eqx.field(static=True)
+
+    def __init__(self, tree: PyTree):
+        leaves, self.structure = jax.tree.flatten(tree)
+        self.arrays = [leaf for leaf in leaves if eqx.is_array(leaf)]
+        self.others = tuple(None if eqx.is_array(leaf) else (type(leaf), leaf) for leaf in leaves)
+
+    def unpack(self) -> PyTree:
+        arrays = iter(self.arrays)
+        leaves = [next(arrays) if other is None else other[1] for other in self.others]
+        return jax.tree.unflatten(self.structure, leaves)

@@ -1,0 +1,29 @@
+"""Coordinates that wrap round."""
+
+import equinox as eqx
+
+from jaxstat.runtime.arrays import AnyArray, namespace
+
+
+class Circles(eqx.Module):
+    """For each coordinate of a flat vector, its period (0 if it has none) and where it is centred."""
+
+    periods: AnyArray
+    centre: AnyArray
+
+    def wrap(self, x: AnyArray) -> AnyArray:
+        """``x`` moved, by whole periods, to within half a period of the centre."""
+        xp = namespace(x, self.periods, self.centre)
+        periods, centre = (xp.broadcast_to(a, x.shape) for a in (self.periods, self.centre))
+        return x - periods * xp.round((x - centre) / xp.where(periods > 0, periods, 1))
+
+    def mean(self, x: AnyArray) -> AnyArray:
+        """The mean direction over the two leading axes, within half a period of the centre."""
+        xp = namespace(x, self.periods)
+        angle = x * (2 * xp.pi / xp.where(self.periods > 0, self.periods, xp.inf))[None, None]
+        sine, cosine = xp.sin(angle).mean(axis=(0, 1)), xp.cos(angle).mean(axis=(0, 1))
+        return self.wrap(xp.arctan2(sine, cosine) * self.periods / (2 * xp.pi))
+
+    def round(self, x: AnyArray) -> "Circles":
+        """These circles, centred on the draws ``x``."""
+        return Circles(self.periods, self.mean(x))

@@ -1,0 +1,140 @@
+"""The one run loop: compiled ``lax.scan`` chunks, a progress bar, and Ctrl-C that keeps the work.
+
+A run is a sequence of phases, each a number of steps. All that a step depends on, its counter
+included, is in the state. So a chunk may stop after any step without changing the result, and the
+state and records between two chunks are all that a checkpoint has to hold.
+"""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from jaxstat.runtime.arrays import AnyArray, is_traced, shareable_empty
+
+State = TypeVar("State")
+
+_CHUNK_SECONDS = 0.5
+_QUIET_SECONDS = 1.0
+
+
+def scan_chunk(
+    step: Callable[[State, AnyArray], tuple[State, PyTree]],
+    state: State,
+    count: AnyArray,
+    size: int,
+) -> tuple[State, PyTree]:
+    """Scan ``step(state, active)`` over a chunk of fixed size, whose first ``count`` are active.
+
+    An inactive step must leave the state as it is. One compiled program then serves every count.
+    """
+    return jax.lax.scan(step, state, jax.lax.iota(np.int32, size) < count)
+
+
+class Phase(NamedTuple):
+    """Where a phase ended. Records are shaped ``(lanes, steps done, ...)``."""
+
+    state: Any
+    records: Any
+    interrupted: bool
+
+
+class Driver:
+    """Advances the phases of one run."""
+
+    def __init__(self, progress: bool = True):
+        self._watched = progress and (_is_terminal(sys.stderr) or "ipykernel" in sys.modules)
+        self._began = time.perf_counter()
+        self._bar: Any = None
+        self._seconds_per_work = 0.0
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def run(
+        self,
+        label: str,
+        advance: Callable[[State, int], tuple[State, PyTree]],
+        state: State,
+        steps: int,
+        size: int,
+        work: float = 1.0,
+    ) -> Phase:
+        """Take ``steps`` steps, or as many as were finished when the user pressed Ctrl-C.
+
+        Args:
+            label: the phase's name on the progress bar.
+            advance: runs one chunk of ``count`` steps, and returns the state and those steps'
+                records, shaped ``(lanes, count, ...)``.
+            state: where the phase starts.
+            steps: how many steps to take.
+            size: the most steps that a chunk holds.
+            work: the cost of a step, relative to those of the run's other phases.
+        """
+        done, store = 0, None
+        try:
+            while done < steps:
+                # The clock decides only where chunks end, to keep the bar and Ctrl-C responsive.
+                affordable = _CHUNK_SECONDS / max(self._seconds_per_work * work, 1e-12)
+                count = max(1, min(size, steps - done, int(affordable)))
+                began = time.perf_counter()
+                advanced, records = advance(state, count)
+                self._seconds_per_work = (time.perf_counter() - began) / (count * work)
+                store = _write(store, records, done, steps)
+                state, done = advanced, done + count
+                self._show(label, done, steps)
+        except KeyboardInterrupt:
+            if not done:
+                raise
+            return Phase(state, jax.tree.map(lambda array: array[:, :done], store), True)
+        return Phase(state, store, False)
+
+    def _show(self, label: str, done: int, steps: int) -> None:
+        if not self._watched or time.perf_counter() - self._began < _QUIET_SECONDS:
+            return
+        if self._bar is None:
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(desc=label, total=steps, initial=done, leave=False, unit="step")
+        if (self._bar.desc, self._bar.total) != (label, steps) or done < self._bar.n:
+            self._bar.set_description_str(label, refresh=False)
+            self._bar.reset(steps)
+        self._bar.update(done - self._bar.n)
+
+
+@contextlib.contextmanager
+def supervised(placed: PyTree, progress: bool) -> Iterator[Driver | None]:
+    """A driver for an eager run; or None under a user's ``jit`` or ``vmap``, for the pure core.
+
+    ``placed`` holds the run's inputs, some as outputs of ``jax.device_put``. Those are tracers
+    under ``jit`` even if their values were captured, which the inputs themselves would not show.
+    """
+    if is_traced(placed):
+        with jax.default_matmul_precision("highest"):
+            yield None
+        return
+    driver = Driver(progress)
+    # Host arithmetic meets the infinities of a wild chain, and handles them as compiled code does.
+    with contextlib.closing(driver), np.errstate(all="ignore"):
+        yield driver
+
+
+def _is_terminal(stream: Any) -> bool:
+    return stream is not None and stream.isatty()
+
+
+def _write(store: PyTree, records: PyTree, done: int, steps: int) -> PyTree:
+    """Put a chunk's records into the phase's store, which is allocated once and in full."""
+    if store is None:
+        store = jax.tree.map(
+            lambda x: shareable_empty((len(x), steps, *x.shape[2:]), x.dtype), records
+        )
+    for whole, part in zip(jax.tree.leaves(store), jax.tree.leaves(records), strict=True):
+        whole[:, done : done + part.shape[1]] = part
+    return store

@@ -1,0 +1,107 @@
+"""How a pytree of arrays lies in a flat vector, and what its entries are called."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from jaxstat.runtime.arrays import AnyArray, namespace
+
+
+def path_name(path: Sequence[Any], root: str = "x") -> str:
+    """A leaf's name: ``b``, ``layers[0].weight``, or the root's for a bare array or a sequence."""
+    name = ""
+    for key in path:
+        if isinstance(key, jax.tree_util.SequenceKey):
+            name = f"{name or root}[{key.idx}]"
+        else:
+            part = jax.tree_util.keystr([key], simple=True)
+            name = f"{name}.{part}" if name else part
+    return name or root
+
+
+def entry_name(name: str, index: Sequence[int]) -> str:
+    return f"{name}[{', '.join(map(str, index))}]" if len(index) else name
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The structure, names and shapes of a pytree's leaves, in JAX's order.
+
+    Attributes:
+        order: the leaves in the order that the user wrote them, for printing.
+    """
+
+    structure: Any
+    names: tuple[str, ...]
+    shapes: tuple[tuple[int, ...], ...]
+    order: tuple[int, ...]
+
+    @classmethod
+    def of(cls, tree: PyTree, written: Any = None, root: str = "x") -> "Layout":
+        """The layout of ``tree``. ``written`` is a dict whose keys are in the user's order."""
+        pairs, structure = jax.tree.flatten_with_path(tree)
+        order = list(range(len(pairs)))
+        written = tree if written is None else written
+        if isinstance(written, dict):
+            rank = {jax.tree_util.DictKey(key): i for i, key in enumerate(written)}
+            order.sort(key=lambda i: rank[pairs[i][0][0]])
+        names = tuple(path_name(path, root) for path, _ in pairs)
+        return cls(structure, names, tuple(np.shape(leaf) for _, leaf in pairs), tuple(order))
+
+    @functools.cached_property
+    def slices(self) -> list[slice]:
+        edges = [0, *itertools.accumulate(map(math.prod, self.shapes))]
+        return [slice(*pair) for pair in itertools.pairwise(edges)]
+
+    @property
+    def size(self) -> int:
+        return self.slices[-1].stop
+
+    @functools.cached_property
+    def labels(self) -> list[str]:
+        """A name for each entry of the flat vector."""
+        pairs = zip(self.names, self.shapes, strict=True)
+        return [entry_name(name, index) for name, shape in pairs for index in np.ndindex(shape)]
+
+    def printed(self) -> np.ndarray:
+        """The flat vector's entries in the user's order."""
+        return np.concatenate([np.arange(self.size)[self.slices[i]] for i in self.order])
+
+    def entries(self, name: str) -> int | np.ndarray:
+        """Where a leaf (``beta``) or one entry (``beta[0]``) lies, shaped like it."""
+        if name in self.names:
+            i = self.names.index(name)
+            return np.arange(self.size)[self.slices[i]].reshape(self.shapes[i])
+        if name in self.labels:
+            return self.labels.index(name)
+        raise KeyError(f"There is no parameter {name!r}. There are: {', '.join(self.names)}.")
+
+    def split(self, flat: AnyArray) -> list[AnyArray]:
+        """The leaves of flat vectors, which may have leading axes."""
+        pairs = zip(self.slices, self.shapes, strict=True)
+        return [flat[..., part].reshape(flat.shape[:-1] + shape) for part, shape in pairs]
+
+    def join(self, leaves: Sequence[AnyArray]) -> AnyArray:
+        """The inverse of `split`."""
+        leading = leaves[0].shape[: leaves[0].ndim - len(self.shapes[0])]
+        pairs = zip(leaves, self.shapes, strict=True)
+        flat = [leaf.reshape((*leading, math.prod(shape))) for leaf, shape in pairs]
+        return namespace(*leaves).concatenate(flat, axis=-1)
+
+    def column(self, leaves: Sequence[AnyArray], entry: int) -> AnyArray:
+        """One entry of `join`, without joining the rest."""
+        i = next(i for i, part in enumerate(self.slices) if entry < part.stop)
+        return leaves[i][(..., *np.unravel_index(entry - self.slices[i].start, self.shapes[i]))]
+
+    def unravel(self, flat: AnyArray) -> PyTree:
+        return jax.tree.unflatten(self.structure, self.split(flat))
+
+    def ravel(self, tree: PyTree) -> AnyArray:
+        return self.join(self.structure.flatten_up_to(tree))

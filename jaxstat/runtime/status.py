@@ -1,0 +1,73 @@
+"""How a result says whether it can be trusted."""
+
+import enum
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from jaxstat.runtime.arrays import AnyArray, is_traced
+
+
+class Status(enum.IntFlag):
+    """What is wrong with a result. Flags combine, and ``OK`` is none of them.
+
+    The values are stored in results, so they never change.
+    """
+
+    OK = 0
+    NOT_FINITE = 1
+    NOT_CONVERGED = 2
+    NOT_A_MINIMUM = 4
+    FEW_EFFECTIVE_DRAWS = 8
+    SEPARATE_MODES = 16
+    DIVERGED = 32
+    UNDEFINED_DENSITY = 64
+    HEAVY_TAILS = 128
+    IMPROPER = 256
+    STUCK = 512
+    LOW_PRECISION = 1024
+    INTERRUPTED = 2048
+
+    def __str__(self) -> str:
+        return (self.name or "").lower().replace("_", " ").replace("|", ", ")
+
+
+class InferenceWarning(UserWarning):
+    """A result is doubtful, and could not be repaired."""
+
+
+class InferenceError(RuntimeError):
+    """A result is unusable. What there is of it is in ``result``."""
+
+    def __init__(self, message: str, result: Any = None):
+        super().__init__(message)
+        self.result = result
+
+
+class Result(eqx.Module):
+    """The base of every result: a status code, which is an array so that batches carry one each."""
+
+    code: AnyArray
+
+    @property
+    def status(self) -> Any:
+        """A `Status`; or its integer codes, for a traced or batched result."""
+        if is_traced(self.code) or np.ndim(self.code):
+            return self.code
+        return Status(int(self.code))
+
+    @property
+    def ok(self) -> Any:
+        """Whether every check passed: a bool, or an array for a traced or batched result."""
+        return self.status == Status.OK.value
+
+    @property
+    def verdict(self) -> str:
+        """The status as it is printed."""
+        return "ok" if np.all(self.ok) else f"NOT OK ({self.status})"
+
+
+def flag(condition: AnyArray, status: Status) -> AnyArray:
+    """The code of ``status`` where the condition holds, and 0 elsewhere."""
+    return condition * np.int32(status)
