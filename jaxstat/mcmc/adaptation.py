@@ -51,7 +51,7 @@ def recentre(plan: Plan, window: Window) -> tuple[Plan, Window]:
     if plan.circles is None:
         return plan, window
     circles = plan.circles.round(window.position)
-    return replace(plan, circles=circles), window._replace(position=circles.wrap(window.position))
+    return plan._replace(circles=circles), window._replace(position=circles.wrap(window.position))
 
 
 def stragglers(window: Window) -> tuple[AnyArray, AnyArray]:

@@ -1,24 +1,28 @@
 """Advancing chains: the one compiled program that both warm-up and sampling run."""
 
+import functools
+import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array
 
+from jaxstat.mcmc import target
 from jaxstat.mcmc.kernel import Kernel, ScaledKernel, State
-from jaxstat.mcmc.target import Target
 from jaxstat.runtime.arrays import AnyArray, as_float, namespace, replace
 from jaxstat.runtime.circles import Circles
+from jaxstat.runtime.devices import compiled, map_lanes, on_cpu, workers
 from jaxstat.runtime.driver import Driver, Phase, scan_chunk
-from jaxstat.runtime.keys import stream
-from jaxstat.runtime.lanes import Lanes
+from jaxstat.runtime.folding import Folded
+from jaxstat.runtime.keys import Noise, Seed, lane_seeds
 
 # A draw's statistics are summed over the transitions that led to it, or are those of the last.
-SUMMED = (
+_SUMMED = (
     "acceptance_rate",
     "undefined",
     "outside",
@@ -27,35 +31,28 @@ SUMMED = (
     "reached_max_treedepth",
 )
 
-_MOST_STEPS = 250
+_MOST_STEPS = 500
 _CHUNK_NUMBERS = 2**20
+# Up to this many chains for each core, each has a call of its own, which compiles faster.
+_SINGLY = 4
 
 
-class Chains(eqx.Module):
+class Chains(NamedTuple):
     """Everything that the chains' next steps depend on, along a leading axis.
 
     Attributes:
-        transitions: how many have been made in this phase.
-        log_step: the log of the step size, which each chain steers for itself in warm-up.
-        steering: how often that steering has reversed, signed by its last direction.
+        step_size: each chain steers its own in warm-up.
+        seed: the state of its `Noise` in this phase.
+        transitions: how many it has made in this phase.
     """
 
     state: State
-    index: AnyArray
+    step_size: AnyArray
+    seed: AnyArray
     transitions: AnyArray
-    log_step: AnyArray
-    steering: AnyArray
-
-    @classmethod
-    def at(cls, state: State, step_size: AnyArray) -> "Chains":
-        """Chains at the start of a phase."""
-        count = len(state.position)
-        log_step = as_float(namespace(step_size).log(step_size) + np.zeros(count))
-        index = np.arange(count, dtype=np.uint32)
-        return cls(state, index, np.zeros(count, np.uint32), log_step, as_float(np.ones(count)))
 
 
-class Plan(eqx.Module):
+class Plan(NamedTuple):
     """What stays fixed through one phase.
 
     Attributes:
@@ -65,17 +62,25 @@ class Plan(eqx.Module):
     """
 
     kernel: Kernel
-    seed: AnyArray
+    seed: Seed
     phase: AnyArray
     thin: AnyArray
     gain: AnyArray
     circles: Circles | None
 
+    def following(self, thin: AnyArray, gain: AnyArray = 0.0) -> "Plan":
+        """The plan of the next phase."""
+        thin = namespace(thin).asarray(thin).astype(np.int32)
+        return self._replace(phase=self.phase + np.uint32(1), thin=thin, gain=as_float(gain))
+
     def start(self, state: State) -> Chains:
-        return Chains.at(state, getattr(self.kernel, "step_size", 1.0))
+        count = len(state.position)
+        step_size = as_float(getattr(self.kernel, "step_size", 1.0) * np.ones(count))
+        seeds = lane_seeds(self.seed, self.phase, count)
+        return Chains(state, step_size, seeds, np.zeros(count, np.int32))
 
 
-class Record(eqx.Module):
+class Record(NamedTuple):
     """One draw: its parameters, its unconstrained position and gradient, and its statistics."""
 
     natural: AnyArray
@@ -84,22 +89,39 @@ class Record(eqx.Module):
     statistics: AnyArray
 
 
-class _Chunk(eqx.Module):
-    target: Target
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Shape:
+    draws: int
+    mapped: bool
+
+
+class _Chunk(NamedTuple):
+    density: Folded
     plan: Plan
     count: AnyArray
-    size: int = eqx.field(static=True)
+    shape: _Shape
 
 
 class Runner:
-    """Runs phases of one kind of kernel on one target. Construction begins the compilation."""
+    """Runs phases of one kind of kernel on one density. Construction begins the compilation."""
 
-    def __init__(self, target: Target, plan: Plan, chains: Chains, driver: Driver | None):
-        self.target, self.driver, self.coupled = target, driver, plan.kernel.coupled
-        numbers = len(chains.index) * (target.layout.size + 2 * target.free.size + 10)
-        self.size = int(np.clip(_CHUNK_NUMBERS // numbers, 1, _MOST_STEPS))
-        example = _Chunk(target, plan, np.int32(0), self.size)
-        self.lanes = Lanes(_chunk, example, self._as_lanes(chains), traced=driver is None)
+    def __init__(self, density: Folded, plan: Plan, chains: Chains, driver: Driver | None):
+        self.density, self.driver, self.coupled = density, driver, plan.kernel.coupled
+        self.count, size = chains.state.position.shape
+        if driver is None:
+            return
+        self.draws = int(np.clip(_CHUNK_NUMBERS // (self.count * (3 * size + 10)), 1, _MOST_STEPS))
+        singly = not self.coupled and on_cpu() and self.count <= _SINGLY * workers()
+        self.width = self.count if self.coupled else math.ceil(self.count / workers())
+        # The last group overlaps the one before it, so that all have the compiled width.
+        firsts = (min(i, self.count - self.width) for i in range(0, self.count, self.width))
+        self.groups: list[Any] = [slice(i, i + self.width) for i in firsts]
+        if singly:
+            self.groups = list(range(self.count))
+        self.shape = _Shape(self.draws, mapped=not (singly or self.coupled))
+        example = _Chunk(density, plan, np.int32(0), self.shape)
+        self.compiled = compiled(_advance, example, _group(chains, self.groups[0]))
 
     def run(
         self,
@@ -111,74 +133,84 @@ class Runner:
         work: float = 1.0,
     ) -> Phase:
         """Record ``keep`` of each of ``draws`` draws. ``work`` is the cost of one transition."""
+        if self.driver is None:
+            chunk = _Chunk(self.density, plan, np.int32(draws), _Shape(draws, not self.coupled))
+            chains, record = _advance(chunk, chains)
+            return Phase(chains, keep(record), interrupted=False)
+        work *= float(plan.thin)
 
         def advance(chains: Chains, count: int) -> tuple[Chains, Any]:
-            def kept(output: tuple[Chains, Record]) -> tuple[Chains, Any]:
-                chains, record = output
-                if self.coupled:
-                    chains = jax.tree.map(lambda x: x[0], chains)
-                    record = jax.tree.map(lambda x: x[0].swapaxes(0, 1), record)
-                return chains, jax.tree.map(lambda x: x[:, :count], keep(record))
+            chunk = _Chunk(self.density, plan, np.int32(count), self.shape)
+            groups = [_group(chains, group) for group in self.groups]
+            results = self.compiled.each(chunk, groups, work * count * self.count)
+            draws = (..., slice(count), slice(None))
+            parts = [(chains, keep(_group(record, draws))) for chains, record in results]
+            return jax.tree.map(self._gather, *parts)
 
-            size = self.size if self.driver else draws
-            chunk = _Chunk(self.target, plan, np.int32(count), size)
-            return self.lanes(chunk, self._as_lanes(chains), kept)
+        return self.driver.run(label, advance, chains, draws, self.draws, work)
 
-        if self.driver is None:
-            return Phase(*advance(chains, draws), interrupted=False)
-        return self.driver.run(label, advance, chains, draws, self.size, work * float(plan.thin))
-
-    def _as_lanes(self, chains: Chains) -> Chains:
-        return jax.tree.map(lambda x: x[None], chains) if self.coupled else chains
+    def _gather(self, *parts: np.ndarray) -> np.ndarray:
+        if isinstance(self.groups[0], int):
+            return np.array(parts)
+        overlap = len(parts) * self.width - self.count
+        return np.concatenate([*parts[:-1], parts[-1][overlap:]])
 
 
-def _chunk(chunk: _Chunk) -> Callable[[Chains], tuple[Chains, Record]]:
-    target, plan, kernel = chunk.target, chunk.plan, chunk.plan.kernel
-    evaluate, natural = target.evaluator(), target.function("natural")
+def _group(arrays: Any, index: Any) -> Any:
+    return jax.tree.map(lambda x: x[index], arrays)
+
+
+def _advance(chunk: _Chunk, chains: Chains) -> tuple[Chains, Record]:
+    if chunk.shape.mapped:
+        return map_lanes(functools.partial(_advance_lane, chunk), chains)
+    chains, record = _advance_lane(chunk, chains)
+    if chunk.plan.kernel.coupled:
+        record = jax.tree.map(lambda x: x.swapaxes(0, 1), record)
+    return chains, record
+
+
+def _advance_lane(chunk: _Chunk, chain: Chains) -> tuple[Chains, Record]:
+    """One chunk of one chain, or of all the chains of a kernel that couples them."""
+    density, plan, kernel = chunk.density, chunk.plan, chunk.plan.kernel
+    evaluate = functools.partial(target.evaluate, density)
+    natural = functools.partial(target.natural, density)
     natural = jax.vmap(natural) if kernel.coupled else natural
-    summed = np.isin(kernel.reports, SUMMED)
+    shape = (*chain.step_size.shape, len(kernel.reports))
+    summed = np.broadcast_to(np.isin(kernel.reports, _SUMMED), shape)
 
-    def lane(chain: Chains) -> tuple[Chains, Record]:
-        key = stream(plan.seed, plan.phase, chain.index.ravel()[0])
-        shape = (*chain.index.shape, len(summed))
+    def transition(_: Array, loop: tuple[Chains, Array]) -> tuple[Chains, Array]:
+        (state, step_size, seed, transitions), totals = loop
+        noise = (
+            Noise(seed[0]).fold_in(transitions[0])
+            if kernel.coupled
+            else Noise(seed).fold_in(transitions)
+        )
+        reported = {"step_size": step_size}
+        if isinstance(kernel, ScaledKernel):
+            state, info = replace(kernel, step_size=step_size).transition(evaluate, state, noise)
+            step_size = _steer(step_size, info.step_quality, kernel, plan.gain)
+        else:
+            state, info = kernel.transition(evaluate, state, noise)
+        if plan.circles is not None:
+            state = state._replace(position=plan.circles.wrap(state.position))
+        reported |= info._asdict() | {"lp": state.log_density}
+        latest = jnp.stack([as_float(reported[name]) for name in kernel.reports], axis=-1)
+        totals = latest + lax.select(summed, totals, lax.full_like(totals, 0))
+        return Chains(state, step_size, seed, transitions + 1), totals
 
-        def transition(_: Array, loop: tuple[Chains, Array]) -> tuple[Chains, Array]:
-            chain, totals = loop
-            step_size = jnp.exp(chain.log_step)
-            scaled = isinstance(kernel, ScaledKernel)
-            stepped = replace(kernel, step_size=step_size) if scaled else kernel
-            step_key = jax.random.fold_in(key, chain.transitions.ravel()[0])
-            state, info = stepped.transition(evaluate, chain.state, step_key)
-            if plan.circles is not None:
-                state = replace(state, position=plan.circles.wrap(state.position))
-            chain = replace(chain, state=state, transitions=chain.transitions + 1)
-            if isinstance(kernel, ScaledKernel):
-                chain = _steer(chain, info.step_quality, kernel, plan.gain)
-            reported = vars(info) | {"lp": state.log_density, "step_size": step_size}
-            latest = jnp.stack([as_float(reported[name]) for name in kernel.reports], axis=-1)
-            return chain, latest + jnp.where(np.broadcast_to(summed, shape), totals, 0)
+    def draw(chain: Chains, active: Array) -> tuple[Chains, Record]:
+        repeats = lax.select(active, plan.thin, np.int32(0))
+        chain, totals = lax.fori_loop(np.int32(0), repeats, transition, (chain, jnp.zeros(shape)))
+        state = chain.state
+        return chain, Record(natural(state.position), state.position, state.gradient, totals)
 
-        def draw(chain: Chains, active: Array) -> tuple[Chains, Record]:
-            start = chain, jnp.zeros(shape)
-            chain, totals = jax.lax.fori_loop(np.int32(0), plan.thin * active, transition, start)
-            state = chain.state
-            return chain, Record(natural(state.position), state.position, state.gradient, totals)
-
-        return scan_chunk(draw, chain, chunk.count, chunk.size)
-
-    return lane
+    return scan_chunk(draw, chain, chunk.count, chunk.shape.draws)
 
 
-def _steer(chain: Chains, quality: Array, kernel: ScaledKernel, gain: AnyArray) -> Chains:
-    """One Robbins-Monro step on the log step size.
-
-    The gain falls only when the direction reverses (Kesten 1958), so a step size that is wrong by
-    orders of magnitude is corrected at full speed.
-    """
-    target = kernel.target_acceptance
-    assert target is not None
-    push = jnp.where(jnp.isnan(quality), 0, (quality - target) / (target * (1 - target)))
-    reversals = jnp.abs(chain.steering) + (push * chain.steering < 0)
-    log_step = chain.log_step + gain * push / (1 + 0.25 * reversals)
-    log_step = jnp.where(gain > 0, jnp.minimum(log_step, jnp.log(kernel.largest_step())), log_step)
-    return replace(chain, log_step=log_step, steering=jnp.where(push < 0, -reversals, reversals))
+def _steer(step_size: Array, quality: Array, kernel: ScaledKernel, gain: AnyArray) -> Array:
+    """One Robbins-Monro step on the log of the step size."""
+    aim = kernel.target_acceptance
+    assert aim is not None
+    steered = step_size * lax.exp(gain * (quality - aim) / (aim * (1 - aim)))
+    # A quality of NaN fails this comparison, and a gain of 0 passes it unchanged.
+    return lax.select(steered <= lax.max(step_size, kernel.largest_step()), steered, step_size)

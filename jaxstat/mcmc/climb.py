@@ -1,103 +1,55 @@
-"""The compiled part of starting: each chain picks a point, and climbs from it by Newton's method."""
+"""Climbing from each start by Newton's method, which also gives the first metric."""
 
-from collections.abc import Callable
-
-import equinox as eqx
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array
+from typing import NamedTuple
 
 from jaxstat.mcmc.kernel import State
-from jaxstat.mcmc.metric import Vector
-from jaxstat.mcmc.metric_fit import MOST_DENSE
-from jaxstat.mcmc.target import Target
+from jaxstat.mcmc.target import Probe
 from jaxstat.optimize import Newton, NewtonState
-from jaxstat.runtime.arrays import AnyArray, replace, select
-from jaxstat.runtime.circles import Circles
-from jaxstat.runtime.lanes import map_lanes
+from jaxstat.optimize.curvature import Objective
+from jaxstat.runtime.arrays import AnyArray, namespace, select_rows, while_loop
 
-_NEWTON = Newton(tolerance=0.01, max_steps=100, hessian="differences")
+# A start need only be well within the posterior, not at its very top.
+_NEWTON = Newton(tolerance=0.1, max_steps=60)
 # The top is kept unless a point on the way had this much more log mass round it.
 _SPIKE = 3.0
 
 
-class Climb(eqx.Module):
-    """Where one chain began, and where it should start.
+class Climb(NamedTuple):
+    """The point of most mass on each climb.
 
     Attributes:
-        first: the candidate that it picked.
-        last: the point of most mass on its climb.
-        factor: a square root of the inverse Hessian there; None where there is no climb.
-        log_mass: Laplace's estimate of the mass round that point, up to a constant.
-        arrived: whether that point is a proper maximum.
+        scale: the posterior's width there along each coordinate.
+        factor: a square root of the inverse Hessian there.
+        log_mass: Laplace's estimate of the mass round the point, up to a constant.
+        arrived: whether the point is a proper maximum.
     """
 
-    first: State
-    last: State
-    factor: AnyArray | None = None
-    log_mass: AnyArray = None
-    arrived: AnyArray = None
-    circles: tuple[Circles, Circles] | None = None
+    state: State
+    scale: AnyArray
+    factor: AnyArray
+    log_mass: AnyArray
+    arrived: AnyArray
 
 
-class Request(eqx.Module):
-    """What the chains share. Candidates are offsets into the prior's bulk, unless ``as_given``."""
+def climb(probe: Probe, starts: State) -> Climb:
+    """Keep the point with most mass round it, which in a funnel is far from the highest."""
+    xp, step = namespace(starts.position), _NEWTON.step
 
-    target: Target
-    as_given: bool = eqx.field(static=True)
-
-
-def climber(request: Request) -> Callable[[Array], Climb]:
-    """A function from one chain's candidates, the widest first, to its `Climb`."""
-    target = request.target
-    value = jax.jit(target.function("value"))
-    place = (lambda u: u) if request.as_given else target.function("typical")
-    evaluate = target.evaluator()
-
-    def climb(candidates: Array) -> Climb:
-        def examine(candidate: Vector) -> tuple[Vector, Array]:
-            position = place(candidate)
-            return position, value(position)
-
-        positions, values = map_lanes(examine, candidates)
-        values = jnp.where(jnp.isfinite(values), values, -jnp.inf)
-        # The widest candidate that is not far worse than the best keeps the chains apart.
-        decent = values >= jnp.max(values) - (target.free.size + 10)
-        ranks = np.arange(len(candidates))
-        start = positions[jnp.min(jnp.where(decent, ranks, ranks[-1]))]
-        if not target.has_gradient or target.free.size > MOST_DENSE:
-            state = evaluate(start)
-            return Climb(state, state, circles=target.circles(start))
-        return replace(_newton(value, evaluate, start), circles=target.circles(start))
-
-    return climb
-
-
-def _newton(
-    value: Callable[[Vector], Array],
-    evaluate: Callable[[Vector], State],
-    start: Vector,
-) -> Climb:
-    """Climb, and keep the point with most mass round it. In a funnel, that is not the highest."""
-
-    def cost_and_gradient(u: Vector) -> tuple[Array, Vector]:
-        state = evaluate(u)
+    def cost(points: AnyArray) -> tuple[AnyArray, AnyArray]:
+        state = probe(points)
         return -state.log_density, -state.gradient  # type: ignore[operator]
 
     def advance(loop: tuple[NewtonState, Climb]) -> tuple[NewtonState, Climb]:
-        newton, best = loop
-        newton = _NEWTON.step(lambda u: -value(u), newton, cost_and_gradient)
-        here = State(newton.position, -newton.value, -newton.gradient)
-        log_mass = newton.curvature.log_volume - newton.value
-        arrived, is_first = _NEWTON.code(newton) == 0, newton.steps == 1
-        better = is_first | (log_mass + _SPIKE * arrived > best.log_mass)
-        better &= is_first | jnp.isfinite(newton.decrement)
-        first = select(is_first, here, best.first)
-        new = Climb(first, here, newton.curvature.factor, log_mass, arrived)
-        return newton, select(better, new, best)
+        newton, best = step(objective, loop[0]), loop[1]
+        here, curvature = State(newton.position, -newton.value, -newton.gradient), newton.curvature
+        log_mass = curvature.log_volume - newton.value
+        arrived = newton.stationary & curvature.positive
+        better = xp.isfinite(log_mass + newton.decrement)
+        better &= log_mass + _SPIKE * arrived > best.log_mass
+        new = Climb(here, curvature.scale, curvature.factor, log_mass, arrived)
+        return newton, select_rows(better, new, best)
 
-    newton = _NEWTON.init(start)
-    blank = State(start, newton.value, newton.gradient)
-    best = Climb(blank, blank, newton.curvature.factor, newton.value, np.False_)
-    return jax.lax.while_loop(lambda loop: loop[0].running, advance, (newton, best))[1]
+    objective, newton = Objective.by_differences(cost), _NEWTON.init(starts.position)
+    guess = newton.curvature
+    best = Climb(starts, guess.scale, guess.factor, -newton.value, guess.positive)
+    return while_loop(lambda loop: loop[0].running.any(), advance, (newton, best))[1]

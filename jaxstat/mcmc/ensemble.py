@@ -4,10 +4,11 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array
 
 from jaxstat.mcmc.kernel import Evaluate, Info, Kernel, State, metropolis
-from jaxstat.runtime.lanes import map_lanes
+from jaxstat.runtime.devices import map_lanes
+from jaxstat.runtime.keys import Noise
 
 _JUMP_RATE = 0.1
 _FEWEST_BY_DEFAULT = 16
@@ -36,24 +37,24 @@ class Ensemble(Kernel):
             )
         return asked
 
-    def transition(self, evaluate: Evaluate, state: State, key: PRNGKeyArray) -> tuple[State, Info]:
+    def transition(self, evaluate: Evaluate, state: State, noise: Noise) -> tuple[State, Info]:
         walkers, size = state.position.shape
         half = self.chains(size, walkers) // 2
 
-        def update(halves: State, key: PRNGKeyArray) -> tuple[State, Info]:
+        def update(halves: State, turn: Array) -> tuple[State, Info]:
             moving, others = (jax.tree.map(lambda x, i=i: x[i], halves) for i in (0, 1))
-            choice_key, size_key, accept_key = jax.random.split(key, 3)
-            first, offset, jump = jax.random.uniform(choice_key, (3, half))
+            for_choice, for_size, for_accept = noise.fold_in(turn).split(3)
+            first, offset, jump = for_choice.uniform((3, half))
             a = (first * half).astype(int)
             b = (a + 1 + (offset * (half - 1)).astype(int)) % half
-            gamma = 2.38 / (2 * size) ** 0.5 * jnp.exp(0.5 * jax.random.normal(size_key, (half,)))
+            gamma = 2.38 / (2 * size) ** 0.5 * jnp.exp(0.5 * for_size.normal((half,)))
             gamma = jnp.where(jump < _JUMP_RATE, 1, gamma)
             proposed = moving.position + gamma[:, None] * (others.position[a] - others.position[b])
-            moved, info = metropolis(moving, map_lanes(evaluate, proposed), 0.0, accept_key)
+            moved, info = metropolis(moving, map_lanes(evaluate, proposed), 0.0, for_accept)
             info = jax.tree.map(lambda x: jnp.broadcast_to(x, (half,)), info)
             # The halves trade places, so two passes update both and restore their order.
             return jax.tree.map(lambda *both: jnp.stack(both), others, moved), info
 
         halves = jax.tree.map(lambda x: x.reshape(2, half, *x.shape[1:]), state)
-        result = jax.lax.scan(update, halves, jax.random.split(key))
+        result = jax.lax.scan(update, halves, jnp.arange(2))
         return jax.tree.map(lambda x: x.reshape(walkers, *x.shape[2:]), result)

@@ -1,28 +1,17 @@
-"""Finding what is wrong with a density, and naming it. Only a suspect model pays for this."""
+"""Finding what is wrong with a density, and naming it."""
 
-from collections.abc import Callable
 from typing import NoReturn
 
 import numpy as np
 
 from jaxstat.mcmc.kernel import State
-from jaxstat.mcmc.target import Target
+from jaxstat.mcmc.target import Probe
 from jaxstat.model import FlatModel
-from jaxstat.runtime.arrays import AnyArray, as_float
-from jaxstat.runtime.lanes import Lanes
+from jaxstat.runtime.arrays import AnyArray
+from jaxstat.runtime.circles import Circles
 from jaxstat.runtime.table import listed
 
-_MOST_PROBES = 32
-
-
-def probe(target: Target, positions: AnyArray) -> State:
-    """The density at these points."""
-    positions = as_float(positions)
-    return Lanes(_evaluator, target, positions)(target, positions)
-
-
-def _evaluator(target: Target) -> Callable[[AnyArray], State]:
-    return target.evaluator()
+_MOST_PROBES = 64
 
 
 def refuse_start(flat: FlatModel, states: State) -> NoReturn:
@@ -47,23 +36,23 @@ def refuse_start(flat: FlatModel, states: State) -> NoReturn:
     )
 
 
-def check_gradient(target: Target, states: State, highest: float | None = None) -> None:
+def check_gradient(flat: FlatModel, states: State, highest: float | None = None) -> None:
     """Raise if the gradient is NaN where the density is finite and not far out in the tails."""
     finite = np.isfinite(states.log_density)
     if states.gradient is None or not finite.any():
         return
     highest = states.log_density[finite].max() if highest is None else highest
-    plausible = finite & (states.log_density > highest - 50 - 2 * target.free.size)
+    plausible = finite & (states.log_density > highest - 50 - 2 * flat.free.size)
     if np.isnan(states.gradient[plausible]).any():
-        _refuse_gradient(target.free.labels, states.gradient[plausible])
+        _refuse_gradient(flat.free.labels, states.gradient[plausible])
 
 
-def check_gradient_near(target: Target, positions: AnyArray, highest: float) -> None:
+def check_gradient_near(flat: FlatModel, probe: Probe, positions: AnyArray, highest: float) -> None:
     """The same, just beyond these draws, where the moves that met a NaN may have ended."""
     points = positions.reshape(-1, positions.shape[-1])[-2 * _MOST_PROBES :]
     centre = points.mean(axis=0)
     reach = np.resize([1.3, -1.3, 2, -2, 3], len(points))[:, None]
-    check_gradient(target, probe(target, centre + reach * (points - centre)), highest)
+    check_gradient(flat, probe(centre + reach * (points - centre)), highest)
 
 
 def _refuse_gradient(labels: list[str], gradients: AnyArray) -> NoReturn:
@@ -76,14 +65,14 @@ def _refuse_gradient(labels: list[str], gradients: AnyArray) -> NoReturn:
     )
 
 
-def check_proper(target: Target, states: State, periods: AnyArray | None) -> None:
+def check_proper(flat: FlatModel, probe: Probe, states: State, circles: Circles | None) -> None:
     """Raise if the density never falls along some coordinate, as when nothing depends on it."""
     if states.gradient is None:
-        suspect = np.full(target.free.size, target.free.size <= _MOST_PROBES)
+        suspect = np.full(flat.free.size, flat.free.size <= _MOST_PROBES)
     else:
         suspect = np.ptp(states.gradient, axis=0) <= 1e-12
-    if periods is not None:
-        suspect &= periods == 0
+    if circles is not None:
+        suspect &= circles.periods == 0
     coordinates = np.flatnonzero(suspect)[:_MOST_PROBES]
     if not coordinates.size:
         return
@@ -92,10 +81,10 @@ def check_proper(target: Target, states: State, periods: AnyArray | None) -> Non
     shifts = np.array([[-60, -1e30], [60, 1e30]])
     points = np.tile(origin, (coordinates.size, *shifts.shape, 1))
     points[np.arange(coordinates.size), ..., coordinates] += shifts
-    heights = probe(target, points.reshape(-1, origin.size)).log_density.reshape(points.shape[:-1])
+    heights = probe(points.reshape(-1, origin.size)).log_density.reshape(points.shape[:-1])
     near, far = heights[..., 0], heights[..., 1]
     unfallen = (near >= height - 1e-3) & (far >= height - 1e-3) & (far < np.inf)
-    if names := [target.free.labels[i] for i in coordinates[unfallen.any(axis=1)]]:
+    if names := [flat.free.labels[i] for i in coordinates[unfallen.any(axis=1)]]:
         raise ValueError(
             f"The posterior is improper: it does not fall off as {listed(names)} moves away. The "
             "prior is flat there, and the likelihood does not make up for it. Give a proper "

@@ -1,17 +1,17 @@
 """Hamiltonian Monte Carlo with a learned trajectory length, and steps refined where they must be."""
 
 import math
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Int
 
 from jaxstat.mcmc.kernel import Evaluate, Info, Kernel, Scalar, ScaledKernel, State, positive
 from jaxstat.mcmc.metric import Metric, Vector
 from jaxstat.runtime.arrays import AnyArray, namespace, replace, select
+from jaxstat.runtime.keys import Noise
 
 DIVERGENCE = 1000.0
 QUARTER_TURN = math.pi / 2
@@ -28,13 +28,13 @@ _MOST_STEPS = 1024
 _LEAST_JITTER = 0.25
 
 
-class _Point(eqx.Module):
+class _Point(NamedTuple):
     state: State
     momentum: Vector
     steps: Int[Array, ""]
 
 
-class _Search(eqx.Module):
+class _Search(NamedTuple):
     """The search for a step that is fine enough, and then the check that it is reversible."""
 
     origin: _Point
@@ -108,11 +108,11 @@ class HMC(ScaledKernel):
         jitter = 1 - (1 - _LEAST_JITTER) * typical / widest
         return replace(self, trajectory_length=QUARTER_TURN * widest, jitter=jitter)
 
-    def transition(self, evaluate: Evaluate, state: State, key: PRNGKeyArray) -> tuple[State, Info]:
+    def transition(self, evaluate: Evaluate, state: State, noise: Noise) -> tuple[State, Info]:
         assert self.trajectory_length is not None and self.step_size is not None
-        momentum_key, uniform_key = jax.random.split(key)
-        momentum = jax.random.normal(momentum_key, state.position.shape)
-        lottery, spread = jax.random.uniform(uniform_key, (2,))
+        for_momentum, for_time, for_accept = noise.split(3)
+        momentum = for_momentum.normal(state.position.shape)
+        lottery, spread = for_accept.uniform(), for_time.uniform()
         time = self.trajectory_length * (1 + self.jitter * (2 * spread - 1))
         pairs = jnp.ceil(time / (2 * self.step_size))
         step = time / (2 * pairs)
@@ -134,7 +134,7 @@ class HMC(ScaledKernel):
             kept = jnp.where(found, error, jnp.where(vetoed, _VETO, search.error))
             passing = (kept < allowed_error) & (finite | search.checking)
             return _Search(
-                origin=select(found, replace(end, momentum=-end.momentum), origin),
+                origin=select(found, end._replace(momentum=-end.momentum), origin),
                 level=jnp.where(checking, level - 1, level + 1),
                 checking=checking,
                 going=~checking | (passing & (level > 0)),
@@ -181,9 +181,9 @@ class HMC(ScaledKernel):
         end = jax.lax.while_loop(
             lambda point: (point.steps < steps) & (point.state.log_density > lowest),
             advance,
-            replace(start, steps=np.int32(0)),
+            start._replace(steps=np.int32(0)),
         )
-        return replace(end, momentum=kicked(end, 2 * _B))
+        return end._replace(momentum=kicked(end, 2 * _B))
 
 
 def _energy(point: _Point) -> Scalar:

@@ -2,26 +2,26 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from jaxstat.mcmc.metric import Diagonal, Metric, Vector
 from jaxstat.mcmc.metric_fit import METRICS
 from jaxstat.model import FlatModel
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, replace
-from jaxstat.runtime.keys import as_key
-from jaxstat.runtime.lanes import map_lanes
+from jaxstat.runtime.devices import map_lanes
+from jaxstat.runtime.keys import Noise
 
 Scalar = Float[Array, ""]
 LogDensity = Callable[[Vector], Scalar]
 
 
-class State(eqx.Module):
+class State(NamedTuple):
     """A position, with what has been computed there. Only gradient kernels keep a gradient."""
 
     position: AnyArray
@@ -32,7 +32,7 @@ class State(eqx.Module):
 Evaluate = Callable[[Vector], State]
 
 
-class Info(eqx.Module):
+class Info(NamedTuple):
     """What happened in one transition.
 
     Attributes:
@@ -85,10 +85,10 @@ class Kernel(eqx.Module):
     def step(self, log_density: LogDensity, state: State, key: Any) -> tuple[State, Info]:
         """One transition."""
         kernel = self.with_defaults(state.position.shape[-1])
-        return kernel.transition(self._evaluator(log_density), state, as_key(key))
+        return kernel.transition(self._evaluator(log_density), state, Noise.of(key))
 
     @abc.abstractmethod
-    def transition(self, evaluate: Evaluate, state: State, key: PRNGKeyArray) -> tuple[State, Info]:
+    def transition(self, evaluate: Evaluate, state: State, noise: Noise) -> tuple[State, Info]:
         """One transition, by a kernel whose tuning values are all set."""
 
     def with_defaults(self, size: int) -> Self:
@@ -149,7 +149,7 @@ class ScaledKernel(Kernel):
 
     def largest_step(self) -> AnyArray:
         """Where warm-up stops raising the step size, although every move is accepted."""
-        return 100.0
+        return as_float(100)
 
 
 def positive(name: str, value: Any, below: float = np.inf) -> AnyArray | None:
@@ -162,13 +162,13 @@ def positive(name: str, value: Any, below: float = np.inf) -> AnyArray | None:
 
 
 def metropolis(
-    state: State, proposal: State, log_correction: AnyArray, key: PRNGKeyArray
+    state: State, proposal: State, log_correction: AnyArray, noise: Noise
 ) -> tuple[State, Info]:
     """Accept when u < p(new) q(old | new) / (p(old) q(new | old)). The q's are the correction."""
     log_ratio = proposal.log_density - state.log_density + log_correction
     usable = jnp.isfinite(proposal.log_density) & ~jnp.isnan(log_ratio)
     probability = jnp.where(usable, jnp.exp(jnp.minimum(log_ratio, 0)), 0)
-    accepted = jax.random.uniform(key, probability.shape) < probability
+    accepted = noise.uniform(probability.shape) < probability
     position = jnp.where(accepted[..., None], proposal.position, state.position)
     log_density = jnp.where(accepted, proposal.log_density, state.log_density)
     outside = (proposal.log_density == -jnp.inf) | (log_correction == -jnp.inf)

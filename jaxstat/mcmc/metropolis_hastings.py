@@ -15,7 +15,7 @@ from jaxstat.model import FlatModel
 from jaxstat.model.observations import is_law
 from jaxstat.model.tracing import call
 from jaxstat.runtime.arrays import replace
-from jaxstat.runtime.keys import as_key
+from jaxstat.runtime.keys import Noise, as_key, as_seed
 from jaxstat.runtime.precision import float_dtype
 from jaxstat.runtime.program import Program
 
@@ -45,10 +45,10 @@ class MetropolisHastings(Kernel):
             raise TypeError("MetropolisHastings takes either proposal or move, and not both.")
         self.move = move or eqx.Partial(_draw_and_correct, proposal)
 
-    def transition(self, evaluate: Evaluate, state: State, key: PRNGKeyArray) -> tuple[State, Info]:
-        move_key, accept_key = jax.random.split(key)
-        position, log_correction = self.move(state.position, move_key)
-        return metropolis(state, evaluate(position), log_correction, accept_key)
+    def transition(self, evaluate: Evaluate, state: State, noise: Noise) -> tuple[State, Info]:
+        for_move, for_accept = noise.split(2)
+        position, log_correction = self.move(state.position, as_key(for_move.seed()))
+        return metropolis(state, evaluate(position), log_correction, for_accept)
 
     def for_model(self, flat: FlatModel) -> Self:
         if isinstance(self.move, _FreeMove):
@@ -75,8 +75,8 @@ class _FreeMove(eqx.Module):
     program: Program
 
     def __call__(self, u: Vector, key: PRNGKeyArray) -> tuple[Vector, Scalar]:
-        seed = jax.random.bits(key, (2,), np.uint32)
-        return self.program.function("position", "correction")(u, seed)
+        position, correction = self.program.evaluate(["position", "correction"], u, as_seed(key))
+        return position, correction
 
 
 def _draw_and_correct(proposal: Callable[[Any], PyTree], old: Any, key: PRNGKeyArray) -> Any:

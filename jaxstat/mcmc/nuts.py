@@ -1,23 +1,24 @@
 """The No-U-Turn sampler."""
 
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxstat.mcmc.hmc import DIVERGENCE, HMC
 from jaxstat.mcmc.kernel import Evaluate, Info, Scalar, ScaledKernel, State
 from jaxstat.mcmc.metric import Metric, Vector
 from jaxstat.runtime.arrays import AnyArray, namespace, replace, select
+from jaxstat.runtime.keys import Noise
 
 # The momenta of a run of consecutive points: its first, its last, and their sum.
 Span = Float[Array, "3 d"]
 
 
-class _Edge(eqx.Module):
+class _Edge(NamedTuple):
     """An end of the trajectory."""
 
     position: Vector
@@ -25,7 +26,7 @@ class _Edge(eqx.Module):
     force: Vector
 
 
-class _Tally(eqx.Module):
+class _Tally(NamedTuple):
     """What the steps so far have met."""
 
     steps: Int[Array, ""]
@@ -34,7 +35,7 @@ class _Tally(eqx.Module):
     log_density: Scalar
 
 
-class _Subtree(eqx.Module):
+class _Subtree(NamedTuple):
     edge: _Edge
     sample: State
     log_weight: Scalar
@@ -45,7 +46,7 @@ class _Subtree(eqx.Module):
     tally: _Tally
 
 
-class _Tree(eqx.Module):
+class _Tree(NamedTuple):
     back: _Edge
     front: _Edge
     momentum_sum: Vector
@@ -94,11 +95,11 @@ class NUTS(ScaledKernel):
     def cautious(self, most_steps: AnyArray, early: AnyArray) -> Self:
         return replace(self, most_steps=namespace(most_steps).minimum(most_steps, self.most_steps))
 
-    def transition(self, evaluate: Evaluate, state: State, key: PRNGKeyArray) -> tuple[State, Info]:
+    def transition(self, evaluate: Evaluate, state: State, noise: Noise) -> tuple[State, Info]:
         assert isinstance(self.metric, Metric)
-        momentum_key, doubling_key, leaf_key = jax.random.split(key, 3)
-        momentum = jax.random.normal(momentum_key, state.position.shape)
-        lotteries = jax.random.uniform(doubling_key, (self.max_depth, 2))
+        for_momentum, for_doublings, for_leaves = noise.split(3)
+        momentum = for_momentum.normal(state.position.shape)
+        lotteries = for_doublings.uniform((self.max_depth, 2))
         energy = 0.5 * jnp.sum(momentum**2) - state.log_density
 
         def double(tree: _Tree) -> _Tree:
@@ -106,7 +107,7 @@ class NUTS(ScaledKernel):
             forward = coin < 0.5
             near, far = select(forward, (tree.front, tree.back), (tree.back, tree.front))
             step = jnp.where(forward, 1, -1) * self.step_size
-            new = self._grow(evaluate, tree, near, step, energy, leaf_key)
+            new = self._grow(evaluate, tree, near, step, energy, for_leaves)
             taken = ~new.failed & (jnp.log(lottery) < new.log_weight - tree.log_weight)
             old = jnp.stack([far.momentum, near.momentum, tree.momentum_sum])
             joined, turned = _join(old, new.spans[tree.depth])
@@ -154,7 +155,7 @@ class NUTS(ScaledKernel):
         edge: _Edge,
         step: Scalar,
         energy: Scalar,
-        key: PRNGKeyArray,
+        noise: Noise,
     ) -> _Subtree:
         """As many points again as the tree has, from one of its edges."""
         metric = self.metric
@@ -170,7 +171,7 @@ class NUTS(ScaledKernel):
             error = 0.5 * jnp.sum(momentum**2) - state.log_density - energy
             sound = jnp.isfinite(error) & (error <= DIVERGENCE)
             log_weight = jnp.logaddexp(subtree.log_weight, -error)
-            lottery = jax.random.uniform(jax.random.fold_in(key, tally.steps))
+            lottery = noise.fold_in(tally.steps).uniform()
             spans, turned = _count(subtree.spans, subtree.leaves, momentum)
             acceptance = jnp.where(sound, jnp.exp(-jnp.maximum(error, 0)), 0)
             return _Subtree(

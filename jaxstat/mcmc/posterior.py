@@ -139,12 +139,14 @@ class Posterior(Tabulated, Result):
     def extend(self, draws: int, *, progress: bool = True) -> "Posterior":
         """This posterior with ``draws`` more in each chain, as if the run had never stopped."""
         draws, old = whole_number("draws", draws, 1), self._continuation()
-        target = jax.device_put(old.target)
-        with supervised((target, self.leaves), progress) as driver:
+        density = jax.device_put(old.density)
+        with supervised((density, self.leaves), progress) as driver:
             earlier, plan, chains = (self.leaves, self.stats), old.plan, old.chains
             if driver is not None:
                 earlier, plan, chains = jax.device_get((earlier, plan, chains))
-            new = record(Runner(target, plan, chains, driver), plan, chains, draws, 1.0)
+            new = record(
+                Runner(density, plan, chains, driver), self.layout, plan, chains, draws, 1.0
+            )
             leaves, stats = jax.tree.map(
                 lambda *parts: namespace(*parts).concatenate(parts, axis=1),
                 earlier,

@@ -2,11 +2,9 @@
 
 from typing import ClassVar
 
-import jax
-from jaxtyping import PRNGKeyArray
-
 from jaxstat.mcmc.kernel import Evaluate, Info, Kernel, ScaledKernel, State, metropolis
 from jaxstat.mcmc.metric import Metric
+from jaxstat.runtime.keys import Noise
 
 
 class RandomWalk(ScaledKernel):
@@ -26,8 +24,8 @@ class RandomWalk(ScaledKernel):
     def defaults(self, size: int) -> dict[str, float]:
         return {"step_size": 2.38 / size**0.5, "target_acceptance": 0.234 + 0.206 / size}
 
-    def transition(self, evaluate: Evaluate, state: State, key: PRNGKeyArray) -> tuple[State, Info]:
+    def transition(self, evaluate: Evaluate, state: State, noise: Noise) -> tuple[State, Info]:
         assert isinstance(self.metric, Metric)
-        move_key, accept_key = jax.random.split(key)
-        move = self.metric.move(jax.random.normal(move_key, state.position.shape))
-        return metropolis(state, evaluate(state.position + self.step_size * move), 0.0, accept_key)
+        for_move, for_accept = noise.split(2)
+        move = self.metric.move(for_move.normal(state.position.shape))
+        return metropolis(state, evaluate(state.position + self.step_size * move), 0.0, for_accept)

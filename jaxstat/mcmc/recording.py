@@ -2,21 +2,21 @@
 
 from typing import NamedTuple
 
-import equinox as eqx
 import numpy as np
 
 from jaxstat.mcmc.chains import Chains, Plan, Record, Runner
-from jaxstat.mcmc.target import Target
 from jaxstat.runtime.arrays import AnyArray
+from jaxstat.runtime.folding import Folded
+from jaxstat.runtime.layout import Layout
 
 _FLAGS = ("diverging", "reached_max_treedepth")
 _COUNTS = ("n_steps", "tree_depth", "undefined", "outside")
 
 
-class Continuation(eqx.Module):
-    """A run between two draws. Apart from the target, it is all plain arrays."""
+class Continuation(NamedTuple):
+    """A run between two draws. Apart from the density, it is all plain arrays."""
 
-    target: Target
+    density: Folded
     plan: Plan
     chains: Chains
 
@@ -28,9 +28,10 @@ class Recording(NamedTuple):
     interrupted: bool
 
 
-def record(runner: Runner, plan: Plan, chains: Chains, draws: int, work: float) -> Recording:
+def record(
+    runner: Runner, layout: Layout, plan: Plan, chains: Chains, draws: int, work: float
+) -> Recording:
     """Take ``draws`` more draws, or as many as there are when the user interrupts."""
-    layout = runner.target.layout
 
     def keep(record: Record) -> tuple[list[AnyArray], AnyArray]:
         return layout.split(record.natural), record.statistics
@@ -41,5 +42,5 @@ def record(runner: Runner, plan: Plan, chains: Chains, draws: int, work: float) 
     stats["acceptance_rate"] = stats["acceptance_rate"] / plan.thin.astype(columns.dtype)
     stats |= {name: stats[name] > 0 for name in _FLAGS if name in stats}
     stats |= {name: stats[name].astype(np.int32) for name in _COUNTS if name in stats}
-    continuation = Continuation(runner.target, plan, phase.state)
+    continuation = Continuation(runner.density, plan, phase.state)
     return Recording(leaves, stats, continuation, phase.interrupted)

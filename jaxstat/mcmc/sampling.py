@@ -9,18 +9,18 @@ from jaxtyping import PyTree
 from jaxstat.mcmc.convergence import FEWEST_DRAWS
 from jaxstat.mcmc.ensemble import Ensemble
 from jaxstat.mcmc.hmc import HMC
+from jaxstat.mcmc.init import first_of, read_init
 from jaxstat.mcmc.kernel import Kernel
 from jaxstat.mcmc.posterior import Posterior
 from jaxstat.mcmc.random_walk import RandomWalk
-from jaxstat.mcmc.starts import read_init
 from jaxstat.mcmc.supervisor import Run, Settings
-from jaxstat.mcmc.target import NoGradient, Target
+from jaxstat.mcmc.target import NoGradient, trace
 from jaxstat.mcmc.verdict import announce
 from jaxstat.model import FlatModel, Model
-from jaxstat.model.flat import as_parameters
 from jaxstat.runtime.arrays import whole_number
 from jaxstat.runtime.driver import supervised
 from jaxstat.runtime.keys import as_seed
+from jaxstat.runtime.program import Program
 
 
 def sample(
@@ -79,41 +79,30 @@ def sample(
     if starts is not None:
         if init is not None:
             raise TypeError("Give either init or starts, and not both.")
-        example, chains = _one_of(as_parameters(starts), chains)
+        example, chains = first_of(starts, chains)
 
     flat = FlatModel.of(model, data, example)
-    kernel, target = _choose(flat, method, chains)
-    chains = kernel.chains(target.free.size, chains)
+    kernel, program = _choose(flat, method, chains)
+    chains = kernel.chains(flat.free.size, chains)
     start, seed = read_init(flat, init, starts, chains), as_seed(key)
-    target, seed = jax.device_put((target, seed))
+    program, seed = jax.device_put((program, seed))
     settings = Settings(draws, chains, warmup, thin, may_switch=method is None)
-    with supervised((target, kernel, start, seed), progress) as driver:
+    with supervised((program, kernel, start, seed), progress) as driver:
         if driver is not None:
             kernel, seed = jax.device_get((kernel, seed))
-        outcome = Run(flat, target, kernel, seed, settings, driver)(start)
+        outcome = Run(flat, program, kernel, seed, settings, driver)(start)
     posterior = Posterior.of(outcome, flat)
     if driver is not None:
         announce(posterior, posterior.notes)
     return posterior
 
 
-def _one_of(starts: PyTree, chains: int | None) -> tuple[PyTree, int]:
-    """The first chain's start, and the number of chains."""
-    lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(starts) if hasattr(leaf, "shape")}
-    if len(lengths) != 1 or () in lengths or (chains is not None and lengths != {(chains,)}):
-        raise ValueError(
-            "Every array in starts needs a leading axis with one entry for each chain."
-        )
-    first = jax.tree.map(lambda leaf: leaf[0] if hasattr(leaf, "shape") else leaf, starts)
-    return first, lengths.pop()[0]
-
-
-def _choose(flat: FlatModel, method: Kernel | None, chains: int | None) -> tuple[Kernel, Target]:
+def _choose(flat: FlatModel, method: Kernel | None, chains: int | None) -> tuple[Kernel, Program]:
     if method is not None:
-        target = Target(flat, method.uses_gradient)
-        return method.for_model(flat), target
+        program = trace(flat, method.uses_gradient)
+        return method.for_model(flat), program
     try:
-        return HMC(), Target(flat, gradient=True)
+        return HMC(), trace(flat, gradient=True)
     except NoGradient:
         enough = chains is None or (chains % 2 == 0 and chains >= 2 * flat.free.size + 2)
-        return Ensemble() if enough else RandomWalk(), Target(flat, gradient=False)
+        return Ensemble() if enough else RandomWalk(), trace(flat, gradient=False)

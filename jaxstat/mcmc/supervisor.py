@@ -5,21 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxstat.mcmc import faults, target
 from jaxstat.mcmc.adaptation import Free
 from jaxstat.mcmc.chains import Plan, Runner
 from jaxstat.mcmc.convergence import Diagnosis, diagnose
 from jaxstat.mcmc.hmc import HMC
+from jaxstat.mcmc.init import Init
 from jaxstat.mcmc.kernel import Kernel, ScaledKernel, State
 from jaxstat.mcmc.metric_fit import diagonal_metric
 from jaxstat.mcmc.nuts import NUTS
 from jaxstat.mcmc.recording import Recording, record
-from jaxstat.mcmc.starts import Init, Search
-from jaxstat.mcmc.target import Target
+from jaxstat.mcmc.starts import Search
 from jaxstat.mcmc.warmup import Tuned, Warmup, first_plan
 from jaxstat.model import FlatModel
 from jaxstat.runtime.arrays import AnyArray, as_float, namespace, replace
 from jaxstat.runtime.circles import Circles
 from jaxstat.runtime.driver import Driver
+from jaxstat.runtime.folding import Folded
+from jaxstat.runtime.program import Program
 from jaxstat.runtime.status import Status, flag
 
 # Thinning aims for this correlation between draws, within a budget of evaluations for each draw.
@@ -54,30 +57,35 @@ class Run:
     def __init__(
         self,
         flat: FlatModel,
-        target: Target,
+        program: Program,
         kernel: Kernel,
         seed: AnyArray,
         settings: Settings,
         driver: Driver | None,
     ):
-        self.flat, self.target, self.settings, self.driver = flat, target, settings, driver
-        self.size, self.free = target.free.size, Free.of(kernel)
+        self.flat, self.program, self.settings, self.driver = flat, program, settings, driver
+        self.size, self.free = flat.free.size, Free.of(kernel)
         zeros = as_float(np.zeros(self.size))
-        circles = Circles(zeros, zeros) if target.periodic else None
+        circles = Circles(zeros, zeros) if "periods" in program.names else None
         kernel = self._filled(kernel)
         self.plan = Plan(kernel, seed, np.uint32(0), np.int32(1), as_float(0), circles)
-        self.circles: Circles | None = None
 
     def __call__(self, init: Init | None) -> Outcome:
-        # Both programs compile in the background. The larger goes first.
-        self._prepare(self.plan)
-        search = Search(self.target, init, self.settings.chains, self.plan.seed, not self.driver)
-        start = search.run(self.flat)
-        self.circles = start.natural_circles
-        plan = first_plan(self.plan, start, self.free)
+        # The largest program starts compiling first, and the search runs while it does.
+        flat, program, traced = self.flat, self.program, self.driver is None
+        self._prepare(target.split(program).fold(program, None), self.plan)
+        search = Search(flat, program, init, self.settings.chains, self.plan.seed, traced)
+        self.runner.density, self.circles = search.density, search.survey.natural_circles
+        start, circles = search.run(), search.survey.circles
+        if circles is not None:
+            circles = circles.round(start.state.position[None])
+        plan = first_plan(self.plan._replace(circles=circles), start, self.free)
         tuned = self.warmup.run(plan, start.state, start.trusted)
         if self.driver is None:
             return self._sample(tuned, self._thinning(tuned))
+        if tuned.window is not None and tuned.window.mean("undefined") > 0:
+            highest = tuned.window.statistics["lp"].max()
+            faults.check_gradient_near(flat, search.probe, tuned.window.position, highest)
         if tuned.walled > _WALLED:
             tuned = self._switch(tuned)
         outcome = self._sample(tuned, self._thinning(tuned))
@@ -105,24 +113,24 @@ class Run:
                 raise ValueError(f"The metric must be for {self.size} unconstrained coordinates.")
         return kernel.with_defaults(self.size)
 
-    def _prepare(self, plan: Plan) -> None:
+    def _prepare(self, density: Folded, plan: Plan) -> None:
         chains, kernel = self.settings.chains, plan.kernel
         positions = np.broadcast_to(as_float(0), (chains, self.size))
         state = State(positions, positions[:, 0], positions if kernel.uses_gradient else None)
-        self.runner = Runner(self.target, plan, plan.start(state), self.driver)
+        self.runner = Runner(density, plan, plan.start(state), self.driver)
         stride = kernel.stride(self.size)
-        self.warmup = Warmup(self.runner, self.free, chains, stride, self.settings.warmup)
+        self.warmup = Warmup(self.runner, self.free, self.size, stride, self.settings.warmup)
 
     def _switch(self, tuned: Tuned) -> Tuned:
         """Go on with NUTS, under the metric learned so far, if the choice is ours."""
         kernel = tuned.plan.kernel
         if not (self.settings.may_switch and isinstance(kernel, HMC)):
             return tuned
-        plan = replace(
-            tuned.plan, kernel=NUTS(kernel.step_size, kernel.metric).with_defaults(self.size)
+        plan = tuned.plan._replace(
+            kernel=NUTS(kernel.step_size, kernel.metric).with_defaults(self.size)
         )
         self.free = self.free._replace(trajectory=False)
-        self._prepare(plan)
+        self._prepare(self.runner.density, plan)
         return self.warmup.resume(plan, tuned.state, 60)
 
     def _thinning(self, tuned: Tuned) -> AnyArray:
@@ -136,12 +144,11 @@ class Run:
         return xp.maximum(xp.minimum(xp.nan_to_num(wanted), affordable), 1)
 
     def _sample(self, tuned: Tuned, thin: AnyArray) -> Outcome:
-        thin = namespace(thin).asarray(thin).astype(np.int32)
-        plan = replace(
-            tuned.plan, phase=tuned.plan.phase + np.uint32(1), thin=thin, gain=as_float(0)
-        )
+        plan = tuned.plan.following(thin)
         work = float(tuned.steps) if self.driver else 1.0
-        recording = record(self.runner, plan, plan.start(tuned.state), self.settings.draws, work)
+        recording = record(
+            self.runner, self.flat.layout, plan, plan.start(tuned.state), self.settings.draws, work
+        )
         return judge(recording, self.circles)
 
     def _repair(self, outcome: Outcome, attempt: int) -> tuple[Tuned, int] | None:
@@ -155,7 +162,7 @@ class Run:
         if diagnosis.code & Status.DIVERGED and self.free.step_size:
             assert isinstance(kernel, ScaledKernel) and kernel.target_acceptance is not None
             target = as_float(1 - (1 - kernel.target_acceptance) / 3)
-            plan = replace(plan, kernel=replace(kernel, target_acceptance=target))
+            plan = plan._replace(kernel=replace(kernel, target_acceptance=target))
         steps = np.mean(recording.stats.get("n_steps", old_thin)) / old_thin
         tuned = Tuned(plan, state, 0.0, steps, 0.0)
         if retune:

@@ -1,71 +1,45 @@
 """The density that chains run on: a model traced once, in unconstrained coordinates."""
 
-from collections.abc import Callable
+import math
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
-from jaxstat.mcmc.kernel import Evaluate, State
+from jaxstat.mcmc.kernel import State
 from jaxstat.mcmc.metric import Vector
 from jaxstat.model import FlatModel
+from jaxstat.runtime import folding
+from jaxstat.runtime.arrays import AnyArray, as_float
 from jaxstat.runtime.circles import Circles
-from jaxstat.runtime.layout import Layout
+from jaxstat.runtime.devices import compiled, map_lanes, on_cpu
+from jaxstat.runtime.folding import Folded, Split
+from jaxstat.runtime.precision import float_dtype
 from jaxstat.runtime.program import Program
+
+_BATCH_NUMBERS = 2**13
 
 
 class NoGradient(TypeError):
     """The density can be evaluated, but JAX cannot differentiate it."""
 
 
-class Target(eqx.Module):
-    program: Program
-    layout: Layout = eqx.field(static=True)
-    free: Layout = eqx.field(static=True)
-
-    def __init__(self, flat: FlatModel, gradient: bool):
-        try:
-            self.program = flat.program(_with_gradient if gradient else _without_gradient)
-        except Exception as error:
-            if not gradient:
-                raise
-            # If the density fails by itself, that is the error to report.
-            try:
-                flat.program(_without_gradient)
-            except Exception as own:
-                raise own from own.__cause__
-            raise NoGradient(
-                f"This method needs the density's gradient, which JAX cannot take: {error} Use "
-                "method=js.mcmc.Ensemble() or js.mcmc.RandomWalk(), which need none."
-            ) from error
-        self.layout, self.free = flat.layout, flat.free
-
-    @property
-    def has_gradient(self) -> bool:
-        return "gradient" in self.program.names
-
-    @property
-    def periodic(self) -> bool:
-        return "periods" in self.program.names
-
-    def evaluator(self) -> Evaluate:
-        """Make this outside the loop that calls it; see `Program.function`."""
-        if self.has_gradient:
-            both = self.program.function("value", "gradient")
-            return lambda u: State(u, *both(u))
-        value = self.program.function("value")
-        return lambda u: State(u, value(u))
-
-    def circles(self, u: Vector) -> tuple[Circles, Circles] | None:
-        """Those of the natural coordinates, and those of the unconstrained ones centred on ``u``."""
-        if not self.periodic:
-            return None
-        natural, middle, free = self.program.function("natural_periods", "middle", "periods")(u)
-        return Circles(natural, middle), Circles(free, u)
-
-    def function(self, *names: str) -> Callable[[Vector], Array]:
-        return self.program.function(*names)
+def trace(flat: FlatModel, gradient: bool) -> Program:
+    """The model's log density, and the other things that a run needs from the model."""
+    try:
+        return flat.program(_with_gradient if gradient else _without_gradient)
+    except Exception as error:
+        if not gradient:
+            raise
+        failure = error
+    # If the density fails by itself, that is the error to report.
+    flat.program(_without_gradient)
+    raise NoGradient(
+        f"This method needs the density's gradient, which JAX cannot take: {failure} Use "
+        "method=js.mcmc.Ensemble() or js.mcmc.RandomWalk(), which need none."
+    ) from failure
 
 
 def _without_gradient(flat: FlatModel, u: Vector) -> dict[str, Array]:
@@ -86,3 +60,93 @@ def _outputs(flat: FlatModel, u: Vector, value: Array, natural: Array) -> dict[s
         outputs["natural_periods"], outputs["periods"] = prior.periods(leaves)
         outputs["middle"] = jnp.nan_to_num(0.5 * jnp.add(*prior.bounds(leaves)), posinf=0, neginf=0)
     return outputs
+
+
+def split(program: Program) -> Split:
+    """The division of the program's work that `evaluate` and `natural` use."""
+    return folding.split(
+        program, [n for n in ("value", "gradient", "natural") if n in program.names]
+    )
+
+
+def evaluate(density: Folded, u: Vector) -> State:
+    names = [name for name in density.names if name != "natural"]
+    return State(u, *density.evaluate(names, u))
+
+
+def natural(density: Folded, u: Vector) -> Vector:
+    return density.evaluate(["natural"], u, effects=False)[0]
+
+
+class Survey(NamedTuple):
+    """What a run needs of a model before any chain moves.
+
+    Attributes:
+        computed: the results of the work that is done once.
+        typical: the points in the prior's bulk that were asked for.
+    """
+
+    computed: list[AnyArray]
+    typical: AnyArray
+    natural_circles: Circles | None
+    circles: Circles | None
+
+
+def survey(program: Program, offsets: Array) -> Survey:
+    computed = split(program).compute(program)
+    typical = jax.vmap(lambda offset: program.evaluate(["typical"], offset)[0])(offsets)
+    if "periods" not in program.names:
+        return Survey(computed, typical, None, None)
+    *both, periods = program.evaluate(
+        ["natural_periods", "middle", "periods"],
+        jnp.zeros(program.graph.shape(program.graph.inputs[-1]).shape),
+    )
+    return Survey(computed, typical, Circles(*both), Circles(periods, 0 * periods))
+
+
+class Probe:
+    """The density at any array of points. Construction begins the compilation."""
+
+    def __init__(self, density: Folded, size: int, traced: bool):
+        self.density, self.size = density, size
+        self.capacity = int(np.clip(_BATCH_NUMBERS // size, 1, 256))
+        batch = jax.ShapeDtypeStruct((self.capacity, size), float_dtype()), np.int32(0)
+        self.compiled = None if traced else compiled(_evaluate_some, density, batch)
+
+    def __call__(self, positions: AnyArray) -> State:
+        shape, points = positions.shape[:-1], as_float(positions).reshape(-1, self.size)
+        if self.compiled is None:
+            rows = map_lanes(lambda u: _row(evaluate(self.density, u)), points)
+        else:
+            count = len(points)
+            width = min(self.capacity, math.ceil(count / self.compiled.threads(count)))
+            batches = [self._batch(points[i : i + width]) for i in range(0, count, width)]
+            results = self.compiled.each(self.density, batches, count)
+            rows = np.concatenate([x[:n] for x, (_, n) in zip(results, batches, strict=True)])
+        gradient = rows[:, 1:].reshape(positions.shape) if rows.shape[1] > 1 else None
+        return State(points.reshape(positions.shape), rows[:, 0].reshape(shape), gradient)
+
+    def _batch(self, points: np.ndarray) -> tuple[np.ndarray, np.int32]:
+        batch = np.zeros((self.capacity, self.size), points.dtype)
+        batch[: len(points)] = points
+        return batch, np.int32(len(points))
+
+
+def _row(state: State) -> Array:
+    value = state.log_density[None]
+    return value if state.gradient is None else jax.lax.concatenate([value, state.gradient], 0)
+
+
+def _evaluate_some(density: Folded, batch: tuple[Array, Array]) -> Array:
+    """The value and gradient, as one row, at each of the batch's first points."""
+    points, count = batch
+    if not on_cpu():
+        return map_lanes(lambda u: _row(evaluate(density, u)), points)
+
+    def fill(i: Array, rows: Array) -> Array:
+        u = jax.lax.dynamic_index_in_dim(points, i, keepdims=False, allow_negative_indices=False)
+        row = _row(evaluate(density, u))
+        return jax.lax.dynamic_update_index_in_dim(rows, row, i, 0, allow_negative_indices=False)
+
+    width = 1 + points.shape[1] * ("gradient" in density.names)
+    return jax.lax.fori_loop(np.int32(0), count, fill, jax.lax.full((len(points), width), 0.0))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxstat.mcmc import adaptation, faults
+from jaxstat.mcmc import adaptation
 from jaxstat.mcmc.adaptation import Free, Window
 from jaxstat.mcmc.chains import Plan, Record, Runner
 from jaxstat.mcmc.kernel import ScaledKernel, State
@@ -21,7 +21,7 @@ _MOST_STEPS = (16, 16, 32, 64, 128, 256, 512, 1024, 1024, 1024)
 _EARLY = 3
 _LAST_LENGTH = 40
 _TRACED_WINDOWS, _TRACED_LENGTH = 10, 40
-_GAIN, _LAST_GAIN = 0.3, 0.1
+_EARLY_GAIN, _GAIN, _LAST_GAIN = 0.25, 0.08, 0.04
 # A window keeps about this many numbers, however long it is.
 _WINDOW_NUMBERS = 2**20
 # Directions are worth their cost to a low-rank metric only if transitions take more steps.
@@ -42,40 +42,34 @@ class Tuned(NamedTuple):
     persistence: AnyArray
     steps: AnyArray
     walled: AnyArray
+    window: Window | None = None
 
 
 def first_plan(plan: Plan, start: Start, free: Free) -> Plan:
-    """The plan, with the metric and the periods that the search for starts found."""
-    kernel, plan = plan.kernel, replace(plan, circles=start.circles)
+    """The plan, with the metric that the search for starts found."""
+    kernel = plan.kernel
     if not (free.metric and isinstance(kernel, ScaledKernel)):
         return plan
     kinds = {Dense: "dense", LowRank: "low_rank"}
-    kind, factor = kinds.get(type(kernel.metric), "diagonal"), start.factor
-    if factor is None:
-        return replace(plan, kernel=replace(kernel, metric=diagonal_metric(kind, start.scale)))
-    xp = namespace(factor)
-    # A Hessian away from a maximum may be nearly singular, so then only its diagonal is used.
-    conditional = xp.sum(xp.linalg.pinv(factor) ** 2, axis=0) ** -0.5
-    scale = xp.where(conditional < 1e3 * start.scale, conditional, start.scale)
-    scale = xp.where(start.trusted, conditional, scale)
-    metric = diagonal_metric(kind, scale)
-    if isinstance(metric, Dense):
-        metric = Dense(xp.where(start.trusted, factor, metric.factor))
-    return replace(plan, kernel=replace(kernel, metric=metric))
+    metric = diagonal_metric(kinds.get(type(kernel.metric), "diagonal"), start.scale)
+    if isinstance(metric, Dense) and start.factor is not None:
+        # A Hessian away from a maximum may be nearly singular, so then only its diagonal is used.
+        metric = Dense(namespace(start.factor).where(start.trusted, start.factor, metric.factor))
+    return plan._replace(kernel=replace(kernel, metric=metric))
 
 
 class Warmup:
     """Warm-up for one run. ``length`` fixes the number of transitions; None lets it judge."""
 
-    def __init__(self, runner: Runner, free: Free, chains: int, stride: int, length: int | None):
-        self.runner, self.free, self.chains, self.stride = runner, free, chains, stride
-        self.length, self.size = length, runner.target.free.size
+    def __init__(self, runner: Runner, free: Free, size: int, stride: int, length: int | None):
+        self.runner, self.free, self.size, self.stride = runner, free, size, stride
+        self.length, self.chains = length, runner.count
         self.directions = False
         self.work = 1.0
 
     def run(self, plan: Plan, state: State, trusted: AnyArray) -> Tuned:
         if self.length == 0:
-            return Tuned(replace(plan, thin=np.int32(self.stride)), state, 0.0, 1.0, 0.0)
+            return Tuned(plan._replace(thin=np.int32(self.stride)), state, 0.0, 1.0, 0.0)
         if self.runner.driver is None:
             return self._traced(plan, state)
         # Fewer chains need longer windows to learn as much.
@@ -86,7 +80,9 @@ class Warmup:
         steps = math.inf
         for i, length in enumerate(lengths[:-1]):
             early = i < _EARLY and not trusted
-            plan, window = self._window(plan, state, length, _MOST_STEPS[i], early, _GAIN)
+            plan, window = self._window(
+                plan, state, length, _MOST_STEPS[i], early, _EARLY_GAIN if early or not i else _GAIN
+            )
             steps, previous = self.work, steps
             self.directions |= not early and steps > _STEPS_FOR_DIRECTIONS
             plan, window, change, regrouped = self._learn(plan, window, early)
@@ -111,15 +107,14 @@ class Warmup:
         plan, window = self._window(plan, state, length, _MOST_STEPS[-1], False, _LAST_GAIN)
         if self.free.step_size:
             step_size = as_float(adaptation.pooled_step(window))
-            plan = replace(plan, kernel=replace(plan.kernel, step_size=step_size))
+            plan = plan._replace(kernel=replace(plan.kernel, step_size=step_size))
         steps, outside, undefined = (
             window.mean(name) / plan.thin for name in ("n_steps", "outside", "undefined")
         )
-        if self.runner.driver is not None and undefined and window.gradient is not None:
-            highest = window.statistics["lp"].max()
-            faults.check_gradient_near(self.runner.target, window.position, highest)
         steps = steps if "n_steps" in window.statistics else 1.0
-        return Tuned(plan, window.state, adaptation.persistence(window), steps, outside + undefined)
+        return Tuned(
+            plan, window.state, adaptation.persistence(window), steps, outside + undefined, window
+        )
 
     def _traced(self, plan: Plan, state: State) -> Tuned:
         """Under a user's ``jit``: equal windows, so that one copy of the kernel serves them all."""
@@ -129,7 +124,9 @@ class Warmup:
         self.directions = True
 
         def advance(loop: tuple[Plan, State], stage: tuple[AnyArray, AnyArray]) -> tuple:
-            plan, window = self._window(*loop, length, *stage, _GAIN)
+            plan, window = self._window(
+                *loop, length, *stage, jax.numpy.where(stage[1], _EARLY_GAIN, _GAIN)
+            )
             plan, window, _, _ = self._learn(plan, window, stage[1])
             return (plan, window.state), None
 
@@ -148,14 +145,9 @@ class Warmup:
     ) -> tuple[Plan, Window]:
         room = max(_WINDOW_NUMBERS // (self.chains * self.size), 64 // self.chains, 8)
         thin = max(math.ceil(length / room), min(self.stride, math.ceil(length / 8)))
-        plan = replace(
-            plan,
-            phase=plan.phase + np.uint32(1),
-            thin=np.int32(thin),
-            gain=as_float(gain * self.free.step_size),
-        )
+        plan = plan.following(thin, gain * self.free.step_size)
         most_steps = most_steps if isinstance(most_steps, jax.Array) else np.int32(most_steps)
-        cautious = replace(plan, kernel=plan.kernel.cautious(most_steps, early))
+        cautious = plan._replace(kernel=plan.kernel.cautious(most_steps, early))
         draws = max(length // thin, 2)
         phase = self.runner.run("warm-up", cautious, plan.start(state), draws, _keep, self.work)
         if phase.interrupted:
@@ -178,12 +170,12 @@ class Warmup:
             kernel, change = adaptation.retune(
                 plan.kernel, window, self.free, early, self.directions
             )
-            plan = replace(plan, kernel=kernel)
+            plan = plan._replace(kernel=kernel)
         return plan, window, change, lagging.any()
 
 
 def _keep(record: Record) -> Record:
-    return replace(record, natural=None)
+    return record._replace(natural=None)
 
 
 def _settled(window: Window, change: float) -> bool:

@@ -1,46 +1,67 @@
-"""Second derivatives, and a form of them that is safe to invert whatever the units."""
+"""Second derivatives, and a form of them that is safe to invert whatever the units.
+
+Everything here is for a batch of points, and runs on NumPy or on JAX arrays.
+"""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxstat.runtime.lanes import map_lanes
+from jaxstat.runtime.arrays import AnyArray, namespace
 
-Vector = Float[Array, " d"]
-Derivatives = tuple[Float[Array, ""], Vector, Float[Array, "d d"]]
-ValueAndGradient = Callable[[Vector], tuple[Float[Array, ""], Vector]]
-
-
-def exact(value_and_gradient: ValueAndGradient, position: Vector) -> Derivatives:
-    """The value, gradient and Hessian, by forward-mode differentiation of the gradient."""
-
-    def gradient(x: Vector) -> tuple[Vector, tuple[Array, Vector]]:
-        both = value_and_gradient(x)
-        return both[1], both
-
-    hessian, (value, slope) = jax.jacfwd(gradient, has_aux=True)(position)
-    return value, slope, hessian
+Points = Float[AnyArray, "batch d"]
+Derivatives = tuple[Float[AnyArray, " batch"], Points, Float[AnyArray, "batch d d"]]
+Cost = Callable[[Float[Array, " d"]], Float[Array, ""]]
 
 
-def by_differences(
-    value_and_gradient: ValueAndGradient, position: Vector, scale: Vector
-) -> Derivatives:
-    """The same from d + 1 gradients. ``scale`` is roughly the width along each coordinate."""
-    epsilon = float(jnp.finfo(position.dtype).eps)
-    step = jnp.maximum(epsilon**0.25 * scale, epsilon**0.7 * jnp.abs(position))
-    index = jnp.arange(position.size)
-    # The first pass moves no coordinate, so the function appears once in the compiled program.
-    values, gradients = map_lanes(
-        lambda moved: value_and_gradient(jnp.where(index == moved, position + step, position)),
-        jnp.arange(-1, position.size),
-    )
-    return values[0], gradients[0], (gradients[1:] - gradients[:1]) / step[:, None]
+class Objective(NamedTuple):
+    """A cost, as Newton's method uses it.
+
+    Attributes:
+        values: the cost at points shaped ``(batch, trials, d)``.
+        derivatives: its value, gradient and Hessian at points, given roughly its width along each
+            coordinate.
+    """
+
+    values: Callable[[AnyArray], AnyArray]
+    derivatives: Callable[[Points, Points], Derivatives]
+
+    @classmethod
+    def exact(cls, cost: Cost) -> "Objective":
+        """With the Hessian by forward-mode differentiation of the gradient."""
+
+        def gradient(x: Array) -> tuple[Array, tuple[Array, Array]]:
+            both = jax.value_and_grad(cost)(x)
+            return both[1], both
+
+        def derivatives(points: Points, _: Points) -> Derivatives:
+            hessian, (value, slope) = jax.vmap(jax.jacfwd(gradient, has_aux=True))(points)
+            return value, slope, hessian
+
+        return cls(jax.vmap(jax.vmap(cost)), derivatives)
+
+    @classmethod
+    def by_differences(
+        cls, evaluate: Callable[[AnyArray], tuple[AnyArray, AnyArray]]
+    ) -> "Objective":
+        """With the Hessian from d + 1 gradients. ``evaluate`` gives values and gradients."""
+
+        def derivatives(points: Points, scale: Points) -> Derivatives:
+            xp, size = namespace(points), points.shape[1]
+            epsilon = float(np.finfo(points.dtype).eps)
+            step = xp.maximum(epsilon**0.25 * scale, epsilon**0.7 * xp.abs(points))
+            moves = np.eye(size + 1, size, -1, points.dtype)[None] * step[:, None]
+            values, gradients = evaluate(points[:, None] + moves)
+            hessian = (gradients[:, 1:] - gradients[:, :1]) / step[..., None]
+            return values[:, 0], gradients[:, 0], 0.5 * (hessian + hessian.mT)
+
+        return cls(lambda points: evaluate(points)[0], derivatives)
 
 
-class Curvature(eqx.Module):
+class Curvature(NamedTuple):
     """A Hessian made positive definite: its eigenvalues are replaced by their magnitudes.
 
     The eigenvalues are those of the Hessian scaled to a unit diagonal, so units do not matter.
@@ -54,25 +75,26 @@ class Curvature(eqx.Module):
         saddle: whether it had a clearly negative eigenvalue.
     """
 
-    scale: Vector
-    factor: Float[Array, "d d"]
-    log_volume: Float[Array, ""]
-    positive: Bool[Array, ""]
-    saddle: Bool[Array, ""]
+    scale: Points
+    factor: Float[AnyArray, "batch d d"]
+    log_volume: Float[AnyArray, " batch"]
+    positive: Bool[AnyArray, " batch"]
+    saddle: Bool[AnyArray, " batch"]
 
     @classmethod
-    def of(cls, hessian: Float[Array, "d d"], fallback_scale: Vector) -> "Curvature":
+    def of(cls, hessian: Float[AnyArray, "batch d d"], fallback_scale: Points) -> "Curvature":
         """``fallback_scale`` stands in along coordinates that have no curvature."""
-        hessian = jnp.where(jnp.isfinite(hessian), hessian, 0)
-        diagonal = jnp.abs(jnp.diagonal(hessian))
-        scale = jnp.where(diagonal > 0, jax.lax.rsqrt(diagonal), fallback_scale)
-        eigenvalues, vectors = jnp.linalg.eigh(scale[:, None] * hessian * scale[None, :])
-        floor = 64 * float(jnp.finfo(hessian.dtype).eps)
-        widths = jax.lax.rsqrt(jnp.maximum(jnp.abs(eigenvalues), floor))
+        xp = namespace(hessian)
+        diagonal = xp.abs(hessian.diagonal(0, 1, 2))
+        scale = xp.where((diagonal > 0) & (diagonal < np.inf), diagonal**-0.5, fallback_scale)
+        unit = scale[..., None] * hessian * scale[:, None]
+        eigenvalues, vectors = xp.linalg.eigh(xp.where(xp.isfinite(unit), unit, 0))
+        floor = 64 * float(np.finfo(hessian.dtype).eps)
+        widths = xp.maximum(xp.abs(eigenvalues), floor) ** -0.5
         return cls(
             scale=scale,
-            factor=scale[:, None] * vectors * widths[None, :],
-            log_volume=jnp.sum(jnp.log(scale * widths)),
-            positive=eigenvalues[0] > floor,
-            saddle=eigenvalues[0] < -(floor**0.5),
+            factor=scale[..., None] * vectors * widths[:, None],
+            log_volume=xp.log(scale * widths).sum(axis=1),
+            positive=eigenvalues[:, 0] > floor,
+            saddle=eigenvalues[:, 0] < -(floor**0.5),
         )

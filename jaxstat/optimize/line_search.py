@@ -1,48 +1,44 @@
-"""A line search that backs away from bad values, and lengthens steps that keep paying."""
+"""A line search that tries a ladder of step lengths at once, for a batch of lines."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
 
-Scalar = Float[Array, ""]
+from jaxstat.runtime.arrays import AnyArray, namespace, while_loop
 
 _SUFFICIENT = 1e-4
-_MOST_TRIALS = 60
+# Lengths beyond 1 pay on an exponential wall, where Newton's step is far too timid.
+_LADDER = np.array([8, 3, 1.7, 1, 0.4, 0.1, 0.02])
+_MOST_RUNGS_DOWN = 10
 
 
-class _Search(eqx.Module):
-    trial: Scalar
-    best: Scalar
-    value: Scalar
-    trials: Int[Array, ""]
-    going: Bool[Array, ""]
+class _Search(NamedTuple):
+    ladder: AnyArray
+    length: AnyArray
+    open: AnyArray
 
 
-def line_search(along: Callable[[Scalar], Scalar], value: Scalar, slope: Scalar) -> Scalar:
-    """A step length t with ``along(t) < value + 1e-4 t slope`` (Armijo), or 0 if none is found.
+def line_search(
+    along: Callable[[AnyArray], AnyArray], value: AnyArray, slope: AnyArray, wanted: AnyArray
+) -> AnyArray:
+    """For each wanted line, the best length t with ``along(t) < value + 1e-4 t slope``, or 0.
 
-    It tries 1 first. A length that fails, or whose value is not finite, is quartered. If 1 gains
-    more than a quadratic would, as it does on an exponential wall, it is doubled while that helps.
+    ``along`` takes lengths shaped ``(trials,)``, and gives values shaped ``(batch, trials)``.
+    Values that are not finite count as too high. If no length will do, shorter ones are tried.
     """
+    xp, shrink = namespace(value), float(_LADDER[-1] / _LADDER[0]) / 4
 
     def attempt(search: _Search) -> _Search:
-        trial = search.trial
-        found = along(trial)
-        ceiling = jnp.minimum(search.value, value + _SUFFICIENT * trial * slope)
-        better = jnp.isfinite(found) & (found < ceiling)
-        longer = (trial > 1) | ((trial == 1) & (found < value + 0.55 * slope))
-        going = jnp.where(better, longer, search.best == 0)
-        return _Search(
-            trial=trial * jnp.where(better, 2, 0.25),
-            best=jnp.where(better, trial, search.best),
-            value=jnp.where(better, found, search.value),
-            trials=search.trials + 1,
-            going=going & (search.trials < _MOST_TRIALS),
-        )
+        found = along(search.ladder)
+        ceiling = value[:, None] + _SUFFICIENT * slope[:, None] * search.ladder[None]
+        found = xp.where((found < ceiling) & (found > -np.inf), found, np.inf)
+        succeeded = search.open & (found.min(axis=1) < np.inf)
+        length = xp.where(succeeded, search.ladder[found.argmin(axis=1)], search.length)
+        return _Search(search.ladder * shrink, length, search.open & ~succeeded)
 
-    start = _Search(jnp.ones_like(value), jnp.zeros_like(value), value, np.int32(0), np.True_)
-    return jax.lax.while_loop(lambda search: search.going, attempt, start).best
+    def going(search: _Search) -> AnyArray:
+        return search.open.any() & (search.ladder[0] > shrink**_MOST_RUNGS_DOWN)
+
+    start = _Search(xp.asarray(_LADDER, value.dtype), xp.zeros_like(value), wanted)
+    return while_loop(going, attempt, start).length

@@ -1,7 +1,6 @@
 """Newton's method, safeguarded by a modified Hessian and a line search."""
 
-from collections.abc import Callable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import equinox as eqx
 import jax
@@ -9,32 +8,41 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxstat.optimize import curvature
-from jaxstat.optimize.curvature import Curvature, ValueAndGradient, Vector
+from jaxstat.optimize.curvature import Cost, Curvature, Objective, Points
 from jaxstat.optimize.line_search import line_search
-from jaxstat.runtime.arrays import as_float
+from jaxstat.runtime.arrays import AnyArray, as_float, namespace, select_rows
 from jaxstat.runtime.precision import matmul
 from jaxstat.runtime.status import Result, Status, flag
 from jaxstat.runtime.table import MOST_ROWS, Table, Tabulated
 
-Cost = Callable[[Vector], Float[Array, ""]]
+Vector = Float[Array, " d"]
 
 
-class NewtonState(eqx.Module):
-    """A point with its derivatives, and the point to examine next.
+class NewtonState(NamedTuple):
+    """A batch of points with their derivatives, and the points to examine next.
 
     Attributes:
         decrement: half of g' H^-1 g, the fall in cost that a full step promises.
     """
 
-    position: Vector
-    value: Float[Array, ""]
-    gradient: Vector
+    position: Points
+    value: Float[AnyArray, " batch"]
+    gradient: Points
     curvature: Curvature
-    decrement: Float[Array, ""]
-    following: Vector
-    steps: Int[Array, ""]
-    running: Bool[Array, ""]
+    decrement: Float[AnyArray, " batch"]
+    stationary: Bool[AnyArray, " batch"]
+    following: Points
+    steps: Int[AnyArray, " batch"]
+    running: Bool[AnyArray, " batch"]
+
+    @property
+    def code(self) -> Int[AnyArray, " batch"]:
+        finite = namespace(self.value).isfinite(self.value + self.decrement)
+        return (
+            flag(~finite, Status.NOT_FINITE)
+            | flag(finite & ~self.stationary, Status.NOT_CONVERGED)
+            | flag(finite & self.stationary & ~self.curvature.positive, Status.NOT_A_MINIMUM)
+        )
 
 
 class Minimum(Tabulated, Result):
@@ -81,81 +89,63 @@ class Newton(eqx.Module):
 
     def minimize(self, cost: Cost, start: Vector) -> Minimum:
         """Run from ``start``, a flat vector. This never raises: read ``ok`` and ``status``."""
-        state = jax.lax.while_loop(
-            lambda state: state.running, lambda state: self.step(cost, state), self.init(start)
-        )
-        factor = state.curvature.factor
-        return Minimum(
-            code=self.code(state),
-            position=state.position,
-            value=state.value,
-            gradient=state.gradient,
-            inverse_hessian=matmul(factor, factor.T),
-            steps=state.steps,
-        )
-
-    def init(self, start: Vector) -> NewtonState:
-        """The state before the first step. Nothing has been evaluated yet."""
         start = jnp.asarray(as_float(start))
         if start.ndim != 1:
             raise ValueError(f"The start must be a flat vector, but its shape is {start.shape}.")
-        unknown = jnp.full((), jnp.inf, start.dtype)
-        scale = 0.01 * jnp.maximum(jnp.abs(start), 1)
-        factor = jnp.zeros(2 * start.shape, start.dtype)
-        guess = Curvature(scale, factor, unknown, np.False_, np.False_)
-        gradient = jnp.zeros_like(start)
-        return NewtonState(start, unknown, gradient, guess, unknown, start, np.int32(0), np.True_)
-
-    def step(
-        self, cost: Cost, state: NewtonState, value_and_gradient: ValueAndGradient | None = None
-    ) -> NewtonState:
-        """Examine the next point and, unless it is the minimum, search for the one after it."""
-        value_and_gradient = value_and_gradient or jax.value_and_grad(cost)
-        position, scale = state.following, state.curvature.scale
         if self.hessian == "exact":
-            value, gradient, hessian = curvature.exact(value_and_gradient, position)
+            objective = Objective.exact(cost)
         else:
-            value, gradient, hessian = curvature.by_differences(value_and_gradient, position, scale)
-        bend = Curvature.of(hessian, scale)
+            objective = Objective.by_differences(jax.vmap(jax.vmap(jax.value_and_grad(cost))))
+        state = jax.lax.while_loop(
+            lambda state: state.running[0],
+            lambda state: self.step(objective, state),
+            self.init(start[None]),
+        )
+        state = jax.tree.map(lambda x: x[0], state)
+        factor = state.curvature.factor
+        inverse_hessian = matmul(factor, factor.T)
+        return Minimum(
+            state.code, state.position, state.value, state.gradient, inverse_hessian, state.steps
+        )
+
+    def init(self, starts: Points) -> NewtonState:
+        """The state of a batch of runs, before anything has been evaluated.
+
+        `init` and `step` work on NumPy arrays too, and then compile nothing.
+        """
+        xp, (count, size) = namespace(starts), starts.shape
+        unknown, no = xp.full(count, np.inf, starts.dtype), xp.zeros(count, bool)
+        scale = 0.01 * xp.maximum(xp.abs(starts), 1)
+        guess = Curvature(scale, xp.zeros((count, size, size), starts.dtype), unknown, no, no)
+        steps = xp.zeros(count, np.int32)
+        return NewtonState(starts, unknown, 0 * starts, guess, unknown, no, starts, steps, ~no)
+
+    def step(self, objective: Objective, state: NewtonState) -> NewtonState:
+        """Examine the next points and, unless they are minima, search for the ones after them."""
+        xp, position = namespace(state.following), state.following
+        value, gradient, hessian = objective.derivatives(position, state.curvature.scale)
+        curvature = Curvature.of(hessian, state.curvature.scale)
 
         # In the coordinates of the factor, |H| is the identity and the step is minus the gradient.
-        slope = matmul(gradient, bend.factor)
-        decrement = 0.5 * jnp.sum(slope**2)
-        stationary = self._is_small(decrement, value)
-        escape = stationary & bend.saddle & (jnp.arange(position.size) == 0)
-        whitened = jnp.where(escape, -jnp.copysign(1, slope), -slope)
-        direction = matmul(bend.factor, whitened)
-
-        search = jnp.isfinite(value + decrement) & (~stationary | bend.saddle)
-        length = jax.lax.cond(
-            search,
-            lambda: line_search(
-                lambda t: cost(position + t * direction), value, jnp.sum(slope * whitened)
-            ),
-            lambda: jnp.zeros_like(value),
-        )
-        return NewtonState(
-            position=position,
-            value=value,
-            gradient=gradient,
-            curvature=bend,
-            decrement=decrement,
-            following=position + length * direction,
-            steps=state.steps + 1,
-            running=(length > 0) & (state.steps + 1 < self.max_steps),
-        )
-
-    def code(self, state: NewtonState) -> Int[Array, ""]:
-        """The status of a state."""
-        finite = jnp.isfinite(state.value + state.decrement)
-        stationary = self._is_small(state.decrement, state.value)
-        return (
-            flag(~finite, Status.NOT_FINITE)
-            | flag(finite & ~stationary, Status.NOT_CONVERGED)
-            | flag(finite & stationary & ~state.curvature.positive, Status.NOT_A_MINIMUM)
-        )
-
-    def _is_small(self, decrement: Array, value: Array) -> Array:
+        slope = (gradient[..., None] * curvature.factor).sum(axis=1)
+        decrement = 0.5 * (slope**2).sum(axis=1)
         # No line search can see a fall that is below the rounding of the value.
-        rounding = 16 * jnp.finfo(value.dtype).eps * jnp.abs(value)
-        return decrement <= self.tolerance + rounding
+        rounding = 16 * float(np.finfo(value.dtype).eps) * xp.abs(value)
+        stationary = decrement <= self.tolerance + rounding
+        escape = (stationary & curvature.saddle)[:, None] & (np.arange(slope.shape[1]) == 0)[None]
+        whitened = -xp.where(escape, xp.copysign(1, slope), slope)
+        direction = (curvature.factor * whitened[:, None]).sum(axis=2)
+
+        length = line_search(
+            lambda t: objective.values(position[:, None] + t[None, :, None] * direction[:, None]),
+            value,
+            (slope * whitened).sum(axis=1),
+            state.running & xp.isfinite(value + decrement) & (~stationary | curvature.saddle),
+        )
+        following = xp.where(length[:, None] > 0, position + length[:, None] * direction, position)
+        steps = state.steps + 1
+        running = (length > 0) & (steps < self.max_steps)
+        new = NewtonState(
+            position, value, gradient, curvature, decrement, stationary, following, steps, running
+        )
+        return new if xp is np and state.running.all() else select_rows(state.running, new, state)

@@ -1,7 +1,7 @@
 """Small tools for arrays and pytrees that may be on the host, on a device, or traced."""
 
-import copy
 import math
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -18,6 +18,8 @@ T = TypeVar("T")
 # An array for code that runs unchanged on NumPy arrays and on JAX tracers; see `namespace`.
 AnyArray = Any
 
+_ON_HOST = np.ndarray, np.generic, float, int
+
 
 def namespace(*arrays: AnyArray) -> ModuleType:
     """``jax.numpy`` if any of these is a JAX array, and otherwise ``numpy``.
@@ -25,7 +27,10 @@ def namespace(*arrays: AnyArray) -> ModuleType:
     Bookkeeping between compiled chunks is written against this. Called eagerly it then compiles
     nothing, and under a user's ``jit`` the same lines are traced.
     """
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    for array in arrays:
+        if not isinstance(array, _ON_HOST):
+            return jnp
+    return np
 
 
 def is_traced(tree: PyTree) -> bool:
@@ -35,6 +40,8 @@ def is_traced(tree: PyTree) -> bool:
 
 def as_float(value: Any) -> AnyArray:
     """An array of the working dtype. Host values stay on the host, so nothing is compiled."""
+    if isinstance(value, _ON_HOST):
+        return np.array(value, float_dtype())
     if isinstance(value, jax.Array):
         return value if value.dtype == float_dtype() else value.astype(float_dtype())
     if is_traced(value):
@@ -56,10 +63,29 @@ def select(condition: AnyArray, if_true: T, if_false: T) -> T:
     return jax.tree.map(lambda a, b: jax.lax.select(condition, a, b), if_true, if_false)
 
 
+def select_rows(condition: AnyArray, if_true: T, if_false: T) -> T:
+    """Each row of one of two pytrees, by a condition along their leading axis."""
+    where = namespace(condition, *jax.tree.leaves(if_true)).where
+
+    def choose(a: AnyArray, b: AnyArray) -> AnyArray:
+        return where(condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)
+
+    return jax.tree.map(choose, if_true, if_false)
+
+
+def while_loop(going: Callable[[T], AnyArray], advance: Callable[[T], T], state: T) -> T:
+    """``lax.while_loop`` for a state of JAX arrays, and a Python loop for one on the host."""
+    if namespace(*jax.tree.leaves(state)) is jnp:
+        return jax.lax.while_loop(going, advance, state)
+    while going(state):
+        state = advance(state)
+    return state
+
+
 def replace(module: T, **changes: Any) -> T:
     """A copy of a module with some fields changed, without running its constructor again."""
-    changed = copy.copy(module)
-    vars(changed).update(changes)
+    changed = object.__new__(type(module))
+    vars(changed).update(vars(module), **changes)
     return changed
 
 

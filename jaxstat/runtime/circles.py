@@ -1,11 +1,11 @@
 """Coordinates that wrap round."""
 
-import equinox as eqx
+from typing import NamedTuple
 
 from jaxstat.runtime.arrays import AnyArray, namespace
 
 
-class Circles(eqx.Module):
+class Circles(NamedTuple):
     """For each coordinate of a flat vector, its period (0 if it has none) and where it is centred."""
 
     periods: AnyArray

@@ -29,6 +29,30 @@ class Operation(NamedTuple):
     writes: tuple[int, ...]
 
 
+def needed(
+    operations: Sequence[Operation], slots: Iterable[int], with_effects: bool = False
+) -> list[Operation]:
+    """The operations that these slots depend on, in order; optionally with those that print."""
+    wanted, kept = set(slots), []
+    for operation in reversed(operations):
+        if wanted.intersection(operation.writes) or (with_effects and operation.equation.effects):
+            wanted.update(operation.reads)
+            kept.append(operation)
+    return kept[::-1]
+
+
+def evaluate(operations: Iterable[Operation], values: dict[int, Any]) -> None:
+    """Apply the operations, adding what they write to ``values``."""
+    for equation, reads, writes in operations:
+        primitive = equation.primitive
+        with equation.ctx.manager:
+            parameters = primitive.get_bind_params(equation.params)
+            results = primitive.bind(*(values[slot] for slot in reads), **parameters)
+        values.update(
+            zip(writes, results if primitive.multiple_results else [results], strict=True)
+        )
+
+
 class Graph:
     """The operations of a jaxpr, with calls inlined and captured arrays turned into inputs.
 
@@ -44,7 +68,7 @@ class Graph:
         self.inputs: list[int] = []
         self.captured: list[int] = []
         self.outputs: list[int] = []
-        self._types: list[Hashable] = []
+        self._types: list[Any] = []
         self._identity: Hashable = None
         self._hash = 0
 
@@ -74,15 +98,8 @@ class Graph:
     def __hash__(self) -> int:
         return self._hash
 
-    def needed_for(self, slots: Iterable[int]) -> list[Operation]:
-        """The operations that these slots depend on, and those with side effects, in order."""
-        needed = set(slots)
-        operations = []
-        for operation in reversed(self.operations):
-            if operation.equation.effects or needed.intersection(operation.writes):
-                needed.update(operation.reads)
-                operations.append(operation)
-        return operations[::-1]
+    def shape(self, slot: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(self._types[slot].shape, self._types[slot].dtype)
 
     def _slot(self, aval: Any) -> int:
         self._types.append(aval)

@@ -1,0 +1,99 @@
+"""Compiling in the background, and running one compiled function on every core."""
+
+import functools
+import itertools
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+# Handing work to another thread takes about this long.
+_HANDOVER_SECONDS = 2e-4
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+@functools.cache
+def workers() -> int:
+    """How many calls can usefully run at once."""
+    if not on_cpu():
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def map_lanes(function: Callable[[Any], Any], lanes: PyTree) -> PyTree:
+    """Map over the leading axis: in turn on a CPU, where that is faster, and at once elsewhere."""
+    return jax.lax.map(function, lanes) if on_cpu() else jax.vmap(function)(lanes)
+
+
+class Compiled:
+    """``function(shared, own)``, compiled for arguments of one structure and shape.
+
+    Get one from `compiled`, which returns before the compilation ends. Several programs can then
+    compile at once.
+    """
+
+    def __init__(self, function: Callable[[Any, Any], Any], structure: Any, types: tuple[Any, ...]):
+        def flat(*leaves: Any) -> list[Any]:
+            outputs, self._outputs = jax.tree.flatten(function(*structure.unflatten(leaves)))
+            return outputs
+
+        lowered = jax.jit(flat).lower(*(jax.ShapeDtypeStruct(*type_) for type_ in types))
+        self._executable = _pool().submit(lowered.compile)
+        self._seconds_per_work = 0.0
+
+    def __call__(self, shared: PyTree, own: PyTree) -> PyTree:
+        """One call, whose outputs stay on the device."""
+        return self._outputs.unflatten(self._executable.result()(*jax.tree.leaves((shared, own))))
+
+    def threads(self, work: float) -> int:
+        """How many threads this much work is worth. It never affects a result."""
+        return workers() if work * self._seconds_per_work > 2 * _HANDOVER_SECONDS else 1
+
+    def each(self, shared: PyTree, owns: Sequence[PyTree], work: float) -> list[PyTree]:
+        """A call for each of ``owns``, with outputs as NumPy arrays. ``work`` is their total."""
+        executable, fixed = self._executable.result(), jax.tree.leaves(shared)
+        float64 = jax.config.read("jax_enable_x64")
+        results: list[Any] = [None] * len(owns)
+        waiting = itertools.count()
+
+        def serve() -> None:
+            with jax.enable_x64(float64):
+                while (i := next(waiting)) < len(owns):
+                    outputs = executable(*fixed, *jax.tree.leaves(owns[i]))
+                    results[i] = self._outputs.unflatten([np.asarray(x) for x in outputs])
+
+        threads, began = min(self.threads(work), len(owns)), time.perf_counter()
+        others = [_pool().submit(serve) for _ in range(threads - 1)]
+        serve()
+        for other in others:
+            other.result()
+        self._seconds_per_work = threads * (time.perf_counter() - began) / max(work, 1)
+        return results
+
+
+def compiled(function: Callable[[Any, Any], Any], shared: PyTree, own: PyTree) -> Compiled:
+    """The function compiled for arguments like these, which need only shapes and dtypes."""
+    leaves, structure = jax.tree.flatten((shared, own))
+    types = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+    settings = jax.config.read("jax_enable_x64"), jax.config.jax_default_device  # type: ignore[attr-defined]
+    return _remembered(function, structure, types, settings)
+
+
+@functools.lru_cache(maxsize=128)
+def _remembered(
+    function: Callable[[Any, Any], Any], structure: Any, types: tuple[Any, ...], settings: Any
+) -> Compiled:
+    return Compiled(function, structure, types)
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(3, workers()), thread_name_prefix="jaxstat")
