@@ -61,6 +61,9 @@ class Uniform(Distribution):
     def _log_prob(self, x: Array) -> Array:
         return jnp.zeros_like(x) - jnp.log(self.high - self.low)
 
+    def _checked(self, log_density: Array) -> Array:
+        return log_density
+
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
         return self._inverse(jax.random.uniform(key, shape), upper=False)
 
@@ -97,12 +100,12 @@ class Periodic(Uniform):
 
 
 class Beta(Distribution):
-    """The density x^(a - 1) (1 - x)^(b - 1) / B(a, b), for a, b = concentration1, concentration0."""
+    """The density x^(a - 1) (1 - x)^(b - 1) / B(a, b), for the two concentrations a and b."""
 
     parameters: ClassVar[dict[str, Support]] = dict.fromkeys(
         ["concentration1", "concentration0"], Positive()
     )
-    support: ClassVar[Support] = Interval(0, 1)  # type: ignore[misc]
+    support: ClassVar[Support] = Interval.fixed(0, 1)
     concentration1: AnyArray
     concentration0: AnyArray
 
@@ -158,7 +161,7 @@ class TruncatedNormal(Distribution):
         low: ArrayLike | None = None,
         high: ArrayLike | None = None,
     ):
-        self.base, self.support = Normal(loc, scale), Interval(low, high)
+        self.base, self.support = self._part(Normal, loc, scale), Interval(low, high)
 
     @property
     def batch_shape(self) -> Shape:
@@ -187,6 +190,12 @@ class TruncatedNormal(Distribution):
 
     def _log_prob(self, x: Array) -> Array:
         return self.base._log_prob(x) - self._log_kept()
+
+    def _invalid(self) -> AnyArray:
+        return self.base._invalid() + self.support.invalid()
+
+    def _checked(self, log_density: Array) -> Array:
+        return log_density
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
         tiny = jnp.finfo(self.base.loc.dtype).tiny

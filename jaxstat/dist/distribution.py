@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeVar
 
 import equinox as eqx
 import jax
@@ -50,7 +50,17 @@ class Distribution(eqx.Module):
     """
 
     parameters: ClassVar[dict[str, Support]] = {}
-    support: eqx.AbstractVar[Support]
+    if TYPE_CHECKING:
+        # Read-only to a type checker, so that a subclass may give a field, constant or property.
+        @property
+        def support(self) -> Support: ...
+
+    else:
+        support: eqx.AbstractVar[Support]
+
+    def __hash__(self) -> int:
+        # jax.jit(law.log_prob) hashes the law, and arrays have no hash.
+        return id(self)
 
     def __check_init__(self) -> None:
         kind = type(self).__name__
@@ -66,8 +76,16 @@ class Distribution(eqx.Module):
             try:
                 np.broadcast_shapes(*self._parameter_shapes().values())
             except ValueError:
-                shapes = ", ".join(f"{k} has shape {v}" for k, v in self._parameter_shapes().items())
+                pairs = self._parameter_shapes().items()
+                shapes = ", ".join(f"{name} has shape {shape}" for name, shape in pairs)
                 raise ValueError(f"{kind}'s parameters do not broadcast: {shapes}.") from None
+
+    def _part(self, kind: Callable[..., R], *arguments: ArrayLike) -> R:
+        """A law that this one is built on. Errors name the law that the user asked for."""
+        try:
+            return kind(*arguments)
+        except ValueError as error:
+            raise ValueError(str(error).replace(kind.__name__, type(self).__name__, 1)) from None
 
     def _parameter_shapes(self) -> dict[str, Shape]:
         return {
@@ -97,29 +115,35 @@ class Distribution(eqx.Module):
     @property
     def mean(self) -> Array:
         with jax.numpy_rank_promotion("allow"):
-            return jnp.broadcast_to(self._mean(), self.shape)
+            return jnp.broadcast_to(self._spoiled(self._mean()), self.shape)
 
     @property
     def variance(self) -> Array:
         with jax.numpy_rank_promotion("allow"):
-            return jnp.broadcast_to(self._variance(), self.shape)
+            return jnp.broadcast_to(self._spoiled(self._variance()), self.shape)
 
     @broadcasting
     def log_prob(self, value: ArrayLike) -> Array:
         """The log density: minus infinity outside the support, and NaN at NaN."""
         x = as_float(value)
+        if self.event_shape and x.shape[-len(self.event_shape) :] != self.event_shape:
+            raise ValueError(
+                f"{type(self).__name__}'s values must have a shape that ends in "
+                f"{self.event_shape}, but they have shape {x.shape}."
+            )
         inside = self.support.contains(x)
         safe = jnp.where(self._per_entry(inside), x, self.support.interior(self.shape))
         unknown = jnp.isnan(x).any(axis=tuple(range(-len(self.event_shape), 0)))
         # Added, not selected: for observed data this whole term is computed once.
         outside = jnp.where(inside, 0, jnp.where(unknown, jnp.nan, -jnp.inf))
-        log_prob = self._log_prob(safe) + outside + self._invalid()
+        log_prob = self._checked(self._log_prob(safe)) + outside
         return jnp.broadcast_to(log_prob, np.broadcast_shapes(log_prob.shape, self.batch_shape))
 
     @broadcasting
     def sample(self, key: Any, shape: int | Sequence[int] = ()) -> Array:
         """Independent draws, shaped ``shape + self.shape``."""
-        return self._sample(as_key(key), _as_shape(shape) + self.batch_shape)
+        draws = self._sample(as_key(key), _as_shape(shape) + self.batch_shape)
+        return draws if self.support.discrete else self._spoiled(draws)
 
     def cdf(self, value: ArrayLike) -> Array:
         """P(X <= value)."""
@@ -155,7 +179,7 @@ class Distribution(eqx.Module):
     def pull_back(self, u: Array) -> tuple[Array, Array]:
         """The values at unconstrained coordinates ``u``, and the total log density of ``u``."""
         x, log_density = self._pull_back(u)
-        return x, jnp.sum(log_density + self._invalid())
+        return x, jnp.sum(self._checked(log_density))
 
     def typical(self, offset: Array) -> Array:
         """Unconstrained coordinates that cover the bulk as ``offset`` covers -1 to 1.
@@ -192,9 +216,15 @@ class Distribution(eqx.Module):
         """A quantile, by bisection on the log tail. Laws with a closed form override this."""
         shape = np.broadcast_shapes(probability.shape, self.batch_shape)
         target = jnp.broadcast_to(jnp.log(probability), shape)
+        # Rounding must not carry the quantile of cdf(k) on to k + 1.
+        slack = 16 * jnp.finfo(target.dtype).eps * (1 - target) if self.support.discrete else 0
         if upper:
-            return bisect(lambda x: target - self.log_sf(x), self.support, shape)
-        return bisect(lambda x: self.log_cdf(x) - target, self.support, shape)
+            return bisect(lambda x: target - self.log_sf(x) + slack, self.support, shape)
+        return bisect(lambda x: self.log_cdf(x) - target + slack, self.support, shape)
+
+    def _possible(self) -> AnyArray:
+        """Some values whose density is not zero."""
+        return self.support.interior(self.shape)
 
     def _lacks(self, what: str) -> Exception:
         return NotImplementedError(f"{type(self).__name__} has no {what}.")
@@ -204,13 +234,21 @@ class Distribution(eqx.Module):
 
     def _invalid(self) -> AnyArray:
         """NaN where a traced parameter is outside its domain, and 0 elsewhere."""
-        total: AnyArray = 0.0
+        total = self.support.invalid()
         for name, domain in self.parameters.items():
             value = getattr(self, name)
             # An unbounded parameter can only be invalid by not being finite, which shows anyway.
             if is_traced(value) and np.isfinite(domain.bounds()).any():
                 total = total + jnp.where(domain.contains(value), 0, jnp.nan)
         return total
+
+    def _checked(self, log_density: Array) -> Array:
+        """NaN for invalid parameters. A law whose formula is NaN there anyway saves this work."""
+        return log_density + self._invalid()
+
+    def _spoiled(self, values: AnyArray) -> AnyArray:
+        """Values, with NaN in the events whose parameters are invalid."""
+        return values + self._per_entry(jnp.asarray(self._invalid()))
 
     @broadcasting
     def _tail(
@@ -229,7 +267,8 @@ class Distribution(eqx.Module):
         at_zero, at_one = self.support.bounds()[:: -1 if upper else 1]
         inside = self._inverse(jnp.where((p > 0) & (p < 1), p, 0.5), upper)
         inside = jnp.broadcast_to(inside, np.broadcast_shapes(p.shape, self.batch_shape))
-        return jnp.select([p == 0, p == 1, (p > 0) & (p < 1)], [at_zero, at_one, inside], jnp.nan)
+        cases = [p == 0, p == 1, (p > 0) & (p < 1)]
+        return jnp.select(cases, [at_zero, at_one, inside], jnp.nan) + self._invalid()
 
 
 class Wrapper(Distribution):
@@ -283,6 +322,9 @@ class Wrapper(Distribution):
     def _invalid(self) -> AnyArray:
         return self.base._invalid()
 
+    def _checked(self, log_density: Array) -> Array:
+        return self.base._checked(log_density)
+
 
 def fits(shape: Shape, into: Shape) -> bool:
     """Whether ``shape`` broadcasts to ``into`` without enlarging it."""
@@ -305,6 +347,9 @@ class Expanded(Wrapper):
     def batch_shape(self) -> Shape:
         return self.expanded_shape
 
+    def _possible(self) -> AnyArray:
+        return self.base._possible()
+
     def log_prob(self, value: ArrayLike) -> Array:
         log_prob = self.base.log_prob(value)
         return jnp.broadcast_to(log_prob, np.broadcast_shapes(log_prob.shape, self.batch_shape))
@@ -320,6 +365,13 @@ class Masked(Wrapper):
         self.observed = observed if isinstance(observed, jax.Array) else np.asarray(observed)
         if self.observed.dtype != bool:
             self.observed = self.observed != 0
+        try:
+            np.broadcast_shapes(base.batch_shape, self.observed.shape)
+        except ValueError:
+            raise ValueError(
+                f"A mask of shape {self.observed.shape} does not fit a batch of shape "
+                f"{base.batch_shape}. It needs one entry for each event."
+            ) from None
 
     @property
     def batch_shape(self) -> Shape:
@@ -328,7 +380,7 @@ class Masked(Wrapper):
     @broadcasting
     def log_prob(self, value: ArrayLike) -> Array:
         # Missing values are replaced first, or their NaN would reach the gradient.
-        stand_in = jax.lax.stop_gradient(self.support.interior(self.base.shape))
+        stand_in = jax.lax.stop_gradient(self.base._possible())
         x = jnp.where(self._per_entry(self.observed), as_float(value), stand_in)
         return jnp.where(self.observed, self.base.log_prob(x), 0)
 

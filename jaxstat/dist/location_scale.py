@@ -21,7 +21,7 @@ class Symmetric(Distribution):
     """``loc + scale * Z`` for a standard law Z that is symmetric about 0."""
 
     parameters: ClassVar[dict[str, Support]] = {"loc": Interval(), "scale": Positive()}
-    support: ClassVar[Support] = Interval()  # type: ignore[misc]
+    support: ClassVar[Support] = Interval()
     loc: AnyArray
     scale: AnyArray
 
@@ -46,6 +46,9 @@ class Symmetric(Distribution):
 
     def _log_prob(self, x: Array) -> Array:
         return self._standard_log_prob(self._standardized(x)) - jnp.log(self.scale)
+
+    def _checked(self, log_density: Array) -> Array:
+        return log_density
 
     def _log_cdf(self, x: Array) -> Array:
         return self._standard_log_cdf(self._standardized(x))
@@ -182,7 +185,7 @@ class HalfNormal(Half):
     """The magnitude of ``Normal(0, scale)``."""
 
     def __init__(self, scale: ArrayLike = 1.0):
-        self.base = Normal(0, scale)
+        self.base = self._part(Normal, 0, scale)
 
     def _mean(self) -> AnyArray:
         return self.scale * math.sqrt(2 / math.pi)
@@ -195,7 +198,7 @@ class HalfCauchy(Half):
     """The magnitude of ``Cauchy(0, scale)``."""
 
     def __init__(self, scale: ArrayLike = 1.0):
-        self.base = Cauchy(0, scale)
+        self.base = self._part(Cauchy, 0, scale)
 
     def _mean(self) -> AnyArray:
         return jnp.inf
@@ -210,7 +213,7 @@ class HalfStudentT(Half):
     base: StudentT
 
     def __init__(self, df: ArrayLike, scale: ArrayLike = 1.0):
-        self.base = StudentT(df, 0, scale)
+        self.base = self._part(StudentT, df, 0, scale)
 
     def _mean(self) -> AnyArray:
         df = self.base.df

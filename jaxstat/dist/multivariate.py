@@ -3,6 +3,7 @@
 import math
 from typing import ClassVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +14,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxstat.dist.distribution import Distribution, Shape
 from jaxstat.dist.location_scale import LOG_SQRT_TWO_PI
 from jaxstat.dist.positive import power_log
-from jaxstat.dist.support import Circle, Increasing, Simplex, Support, Vectors
+from jaxstat.dist.support import Circle, Increasing, Interval, Positive, Simplex, Support, Vectors
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced
 from jaxstat.runtime.precision import matmul
 
@@ -25,7 +26,7 @@ class MultivariateNormal(Distribution):
     model's ``data``.
     """
 
-    support: ClassVar[Support] = Vectors()  # type: ignore[misc]
+    support: ClassVar[Support] = Vectors(Interval())
     loc: AnyArray
     scale_tril: AnyArray
 
@@ -46,6 +47,8 @@ class MultivariateNormal(Distribution):
                 "MultivariateNormal needs a mean of n entries and an n x n matrix, but their "
                 f"shapes are {self.loc.shape} and {matrix.shape}."
             )
+        if not is_traced(self.loc) and not np.isfinite(self.loc).all():
+            raise ValueError(f"MultivariateNormal's loc must be finite, but it is {self.loc}.")
         if is_traced(matrix):
             self.scale_tril = matrix if covariance_matrix is None else jnp.linalg.cholesky(matrix)
         else:
@@ -88,6 +91,8 @@ class MultivariateNormal(Distribution):
 
 
 def _checked_factor(matrix: np.ndarray, is_factor: bool) -> np.ndarray:
+    if not np.isfinite(matrix).all():
+        raise ValueError("MultivariateNormal's matrix must be finite.")
     diagonal = np.diagonal(matrix, axis1=-2, axis2=-1)
     if is_factor:
         if np.any(np.triu(matrix, 1)) or not np.all(diagonal > 0):
@@ -95,7 +100,7 @@ def _checked_factor(matrix: np.ndarray, is_factor: bool) -> np.ndarray:
         return matrix
     scales = np.sqrt(np.abs(diagonal[..., :, None] * diagonal[..., None, :]))
     if not np.all(np.abs(matrix - matrix.mT) <= 1e-5 * scales):
-        raise ValueError("covariance_matrix must be finite and symmetric.")
+        raise ValueError("covariance_matrix must be symmetric.")
     try:
         return np.linalg.cholesky(matrix)
     except np.linalg.LinAlgError:
@@ -105,8 +110,8 @@ def _checked_factor(matrix: np.ndarray, is_factor: bool) -> np.ndarray:
 class Dirichlet(Distribution):
     """The density proportional to the product of x^(concentration - 1), on the simplex."""
 
-    parameters: ClassVar[dict[str, Support]] = {"concentration": Vectors(np.finfo("f4").tiny)}
-    support: ClassVar[Simplex] = Simplex()  # type: ignore[misc]
+    parameters: ClassVar[dict[str, Support]] = {"concentration": Vectors(Positive())}
+    support: ClassVar[Simplex] = Simplex()
     concentration: AnyArray
 
     def __init__(self, concentration: ArrayLike):
@@ -156,17 +161,18 @@ class Ordered(Distribution):
     """
 
     base: Distribution
+    _exchangeable: bool = eqx.field(static=True)
 
-    def __check_init__(self) -> None:
-        support = self.base.support
-        if not self.base.batch_shape or support.event_ndim or isinstance(support, Circle):
+    def __init__(self, base: Distribution):
+        support = base.support
+        on_line = not (support.event_ndim or support.discrete or isinstance(support, Circle))
+        if not (base.batch_shape and on_line):
             raise ValueError(
                 "Ordered needs a vector of laws on the line, such as dist.Normal(0, 1).expand(3)."
             )
-        for end in support.bounds():
-            shared = np.shape(end)[-1:] in ((), (1,))
-            if not (shared or (not is_traced(end) and np.all(end == end[..., :1]))):
-                raise ValueError("The entries of an Ordered vector must share one support.")
+        if not all(map(_is_shared, support.bounds())):
+            raise ValueError("The entries of an Ordered vector must share one support.")
+        self.base, self._exchangeable = base, all(map(_is_shared, jax.tree.leaves(base)))
 
     @property
     def support(self) -> Increasing:
@@ -184,20 +190,30 @@ class Ordered(Distribution):
     def normalized(self) -> bool:
         return self.base.normalized and self._exchangeable
 
-    @property
-    def _exchangeable(self) -> bool:
-        leaves = jax.tree.leaves(self.base)
-        return all(np.shape(leaf)[-1:] in ((), (1,)) for leaf in leaves)
-
     def typical(self, offset: Array) -> Array:
-        coordinates = self.base.support.direction * self.base.typical(offset)
+        # Equal offsets would give a gap of zero, whose coordinate is infinite.
+        apart = 0.9 * offset + 0.1 * np.linspace(-1, 1, offset.shape[-1])
+        coordinates = self.base.support.direction * self.base.typical(apart)
         return self.support.gaps(jnp.sort(coordinates, axis=-1))
 
     def _log_prob(self, x: Array) -> Array:
         orderings = math.lgamma(self.event_shape[0] + 1) if self.normalized else 0.0
-        return (self.base._log_prob(x) + self.base._invalid()).sum(-1) + orderings
+        return self.base._checked(self.base._log_prob(x)).sum(-1) + orderings
+
+    def _invalid(self) -> AnyArray:
+        return jnp.broadcast_to(self.base._invalid(), self.shape).sum(-1)
+
+    def _checked(self, log_density: Array) -> Array:
+        return log_density
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
         if not self._exchangeable:
             raise TypeError("Only Ordered copies of one law can be drawn from, not different laws.")
         return jnp.sort(self.base._sample(key, shape + self.event_shape), axis=-1)
+
+
+def _is_shared(value: AnyArray) -> bool:
+    """Whether a parameter is known to be the same all along its last axis."""
+    if np.shape(value)[-1:] in ((), (1,)):
+        return True
+    return not is_traced(value) and bool(np.all(np.diff(np.asarray(value)) == 0))

@@ -25,7 +25,7 @@ class LogNormal(Wrapper):
     base: Normal
 
     def __init__(self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0):
-        self.base = Normal(loc, scale)
+        self.base = self._part(Normal, loc, scale)
 
     @property
     def support(self) -> Support:
@@ -69,7 +69,7 @@ class Gamma(Distribution):
     """The density rate^a x^(a - 1) exp(-rate x) / Gamma(a), for a = concentration."""
 
     parameters: ClassVar[dict[str, Support]] = {"concentration": Positive(), "rate": Positive()}
-    support: ClassVar[Support] = Positive(closed=True)  # type: ignore[misc]
+    support: ClassVar[Support] = Positive(closed=True)
     concentration: AnyArray
     rate: AnyArray
 

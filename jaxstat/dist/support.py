@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, namespace
+from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, namespace, replace
 
 
 class Support(eqx.Module):
@@ -24,8 +24,8 @@ class Support(eqx.Module):
         """Whether each value is in the set. NaN never is."""
 
     @abc.abstractmethod
-    def constrain(self, u: Array) -> tuple[Array, Array]:
-        """The values at unconstrained coordinates, and terms that sum to the log Jacobian."""
+    def constrain(self, u: Array) -> tuple[Array, AnyArray]:
+        """The values at unconstrained coordinates, and the log Jacobian for each value."""
 
     @abc.abstractmethod
     def unconstrain(self, x: Array) -> Array:
@@ -46,6 +46,10 @@ class Support(eqx.Module):
 
     def period(self) -> AnyArray:
         """The length after which coordinates repeat, or 0 if they do not."""
+        return 0.0
+
+    def invalid(self) -> AnyArray:
+        """NaN where traced bounds leave the set empty, and 0 elsewhere."""
         return 0.0
 
     def interior(self, shape: tuple[int, ...]) -> Array:
@@ -71,19 +75,24 @@ def _bound(value: Any, infinity: float) -> AnyArray | None:
 class Interval(Support):
     """The finite numbers from ``low`` to ``high``. An infinite end is stored as None."""
 
-    low: AnyArray | None
-    high: AnyArray | None
+    low: AnyArray
+    high: AnyArray
 
     def __init__(self, low: Any = None, high: Any = None):
         self.low, self.high = _bound(low, -np.inf), _bound(high, np.inf)
         if not is_traced((self.low, self.high)) and not np.all(np.less(*self.bounds())):
             raise ValueError(f"low must be below high, but they are {low} and {high}.")
 
+    @classmethod
+    def fixed(cls, low: float, high: float) -> Self:
+        """For class constants. Their ends are Python floats, which take any later precision."""
+        return replace(cls(low, high), low=float(low), high=None if high == np.inf else float(high))
+
     def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
         above = x > -np.inf if self.low is None else x >= self.low
         return above & (x < np.inf if self.high is None else x <= self.high)
 
-    def constrain(self, u: Array) -> tuple[Array, Array]:
+    def constrain(self, u: Array) -> tuple[Array, AnyArray]:
         if self.low is None:
             return (u, np.zeros(())) if self.high is None else (self.high - jnp.exp(u), u)
         if self.high is None:
@@ -99,6 +108,11 @@ class Interval(Support):
 
     def bounds(self) -> tuple[AnyArray, AnyArray]:
         return -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
+
+    def invalid(self) -> AnyArray:
+        if self.low is None or self.high is None or not is_traced(self):
+            return 0.0
+        return jnp.where(self.low < self.high, 0, jnp.nan)
 
     @property
     def direction(self) -> int:
@@ -119,7 +133,7 @@ class Positive(Interval):
     def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
         return (x >= 0 if self.closed else x > 0) & (x < np.inf)
 
-    def constrain(self, u: Array) -> tuple[Array, Array]:
+    def constrain(self, u: Array) -> tuple[Array, AnyArray]:
         return jnp.exp(u), u
 
     def __str__(self) -> str:
@@ -129,7 +143,7 @@ class Positive(Interval):
 class Circle(Interval):
     """An interval whose ends are joined."""
 
-    def constrain(self, u: Array) -> tuple[Array, Array]:
+    def constrain(self, u: Array) -> tuple[Array, AnyArray]:
         return self.low + jnp.mod(u - self.low, self.period()), np.zeros(())
 
     def unconstrain(self, x: Array) -> Array:
@@ -149,19 +163,33 @@ class Integers(Interval):
         return super().contains(x) & (x == namespace(x).floor(x))
 
     def interior(self, shape: tuple[int, ...]) -> Array:
-        return jnp.full(shape, self.low)
+        return jnp.full(shape, jnp.clip(0.0, *self.bounds()))
 
     def __str__(self) -> str:
         return f"the whole numbers in {super().__str__()}"
 
 
-class Vectors(Interval):
-    """Vectors whose entries are in an interval."""
+class Vectors(Support):
+    """Vectors whose entries all lie in one interval."""
 
     event_ndim: ClassVar[int] = 1
+    interval: Support
 
     def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
-        return super().contains(x).all(-1)
+        return self.interval.contains(x).all(-1)
+
+    def constrain(self, u: Array) -> tuple[Array, AnyArray]:
+        x, log_jacobian = self.interval.constrain(u)
+        return x, jnp.broadcast_to(log_jacobian, x.shape).sum(-1)
+
+    def unconstrain(self, x: Array) -> Array:
+        return self.interval.unconstrain(x)
+
+    def bounds(self) -> tuple[AnyArray, AnyArray]:
+        return self.interval.bounds()
+
+    def __str__(self) -> str:
+        return f"vectors in {self.interval}"
 
 
 class Simplex(Support):
@@ -183,7 +211,7 @@ class Simplex(Support):
         centred = jnp.concatenate([u - total / (1 + math.sqrt(size)), -total], axis=-1)
         return jax.nn.log_softmax(centred)
 
-    def constrain(self, u: Array) -> tuple[Array, Array]:
+    def constrain(self, u: Array) -> tuple[Array, AnyArray]:
         logs = self.logs(u)
         return jnp.exp(logs), logs.sum(-1) + 0.5 * math.log(logs.shape[-1])
 
@@ -201,19 +229,16 @@ class Simplex(Support):
         return "non-negative vectors that sum to 1"
 
 
-class Increasing(Support):
+class Increasing(Vectors):
     """Increasing vectors whose entries all lie in one interval."""
 
-    event_ndim: ClassVar[int] = 1
-    interval: Support
-
     def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
-        return self.interval.contains(x).all(-1) & (x[..., 1:] >= x[..., :-1]).all(-1)
+        return super().contains(x) & (x[..., 1:] >= x[..., :-1]).all(-1)
 
-    def constrain(self, u: Array) -> tuple[Array, Array]:
+    def constrain(self, u: Array) -> tuple[Array, AnyArray]:
         v = jnp.cumsum(jnp.concatenate([u[..., :1], jnp.exp(u[..., 1:])], axis=-1), axis=-1)
-        x, log_jacobian = self.interval.constrain(self.interval.direction * v)
-        return x, u[..., 1:].sum(-1) + jnp.broadcast_to(log_jacobian, x.shape).sum(-1)
+        x, log_jacobian = super().constrain(self.interval.direction * v)
+        return x, u[..., 1:].sum(-1) + log_jacobian
 
     def unconstrain(self, x: Array) -> Array:
         return self.gaps(self.interval.direction * self.interval.unconstrain(x))
@@ -222,8 +247,5 @@ class Increasing(Support):
         """The coordinates of an increasing vector: its first entry, then its gaps' logs."""
         return jnp.concatenate([v[..., :1], jnp.log(jnp.diff(v))], axis=-1)
 
-    def bounds(self) -> tuple[AnyArray, AnyArray]:
-        return self.interval.bounds()
-
     def __str__(self) -> str:
-        return f"increasing vectors in {self.interval}"
+        return f"increasing {super().__str__()}"

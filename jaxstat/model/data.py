@@ -3,6 +3,7 @@
 import numbers
 import sys
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import jax
@@ -13,12 +14,14 @@ from jaxstat.dist import Distribution
 from jaxstat.runtime.arrays import as_float
 from jaxstat.runtime.layout import path_name
 
+_NUMBER = (numbers.Real, Decimal, np.bool_, type(None))
+
 
 def as_data(data: Any) -> PyTree:
     """Arrays, lists of numbers, floats and pandas objects become arrays; the rest stays static.
 
     A DataFrame is a dict of its columns when it is the whole of the data, and a matrix when it is
-    one entry.
+    one entry. A structured array is a dict of its fields.
     """
     if _is_pandas(data, "DataFrame"):
         if not data.columns.is_unique:
@@ -44,7 +47,7 @@ def _is_entry(value: Any) -> bool:
 
 def _is_table(values: list[Any]) -> bool:
     """Whether a list holds numbers, or rows of numbers of one length."""
-    if not all(isinstance(v, list | numbers.Real | np.bool_ | None) for v in values):
+    if not all(isinstance(v, (list, *_NUMBER)) for v in values):
         return False
     try:
         np.array(values, float)
@@ -66,16 +69,21 @@ def _check_alignment(labelled: dict[str, Any]) -> None:
 
 
 def _convert(path: Any, value: Any) -> Any:
-    if isinstance(value, Distribution | str | int) or callable(value):
+    if isinstance(value, Distribution | NotNumeric | str | int) or callable(value):
         return value
     if isinstance(value, jax.Array):
+        if jax.dtypes.issubdtype(value.dtype, np.integer) and value.dtype.itemsize < 4:
+            return value.astype(int)
         return as_float(value) if jax.dtypes.issubdtype(value.dtype, np.floating) else value
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        keyed = {field: (*path, jax.tree_util.DictKey(field)) for field in value.dtype.names}
+        return {field: _convert(keyed[field], value[field]) for field in keyed}
     name = path_name(path, "data")
     if _is_pandas(value, "DataFrame"):
         columns = [_from_pandas(value.iloc[:, i]) for i in range(value.shape[1])]
         value = np.stack(columns, axis=1)
-    elif _is_pandas(value, "Series"):
-        value = _from_pandas(value)
+    elif _is_pandas(value, "Series", "Index", "Categorical"):
+        value = _from_pandas(sys.modules["pandas"].Series(value))
     elif np.ma.is_masked(value):
         value = value.astype(float).filled(np.nan)
     elif not (hasattr(value, "__array__") or isinstance(value, list | range | numbers.Number)):
@@ -84,43 +92,55 @@ def _convert(path: Any, value: Any) -> Any:
             "numbers, strings, pandas objects, distributions, or dicts of these."
         )
     array = np.asarray(value)
-    if array.dtype == object and all(isinstance(v, numbers.Real | None) for v in array.flat):
+    if array.dtype == object and all(isinstance(v, _NUMBER) for v in array.flat):
         array = array.astype(float)
     if array.dtype.kind not in "biufc":
-        return _NotNumeric(name, str(array.dtype))
+        return NotNumeric(name, str(array.dtype))
     widest = {"b": bool, "i": np.int64, "u": np.int64, "f": np.float64, "c": np.complex128}
     return np.array(array, jax.dtypes.canonicalize_dtype(widest[array.dtype.kind]))
 
 
 def _from_pandas(series: Any) -> np.ndarray:
-    if series.dtype == "category" and series.cat.categories.dtype.kind not in "biuf":
+    if series.dtype.name == "category" and series.cat.categories.dtype.kind not in "biuf":
         codes = series.cat.codes.to_numpy()
         # A missing category's code is -1, which as an index would quietly mean the last one.
         return np.where(codes < 0, np.nan, codes) if series.hasnans else codes
     if series.hasnans and series.dtype.kind in "biuf":
         return series.to_numpy(float, na_value=np.nan)
-    return series.to_numpy()
+    return series.to_numpy(na_value=np.nan) if series.dtype == object else series.to_numpy()
 
 
-class _NotNumeric:
+class NotNumeric:
     """Stands for a column of text or dates, which does no harm until the likelihood uses it."""
 
     def __init__(self, name: str, kind: str):
         self.description = name, kind
 
+    def __repr__(self) -> str:
+        return f"NotNumeric{self.description}"
+
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, _NotNumeric):
-            self._refuse()
+        if not isinstance(other, NotNumeric):
+            self.refuse()
         return vars(self) == vars(other)
 
     def __hash__(self) -> int:
         return hash(self.description)
 
-    def _refuse(self, *arguments: Any, **keywords: Any) -> Any:
-        raise TypeError(
-            "The data entry {!r} is not numeric: its dtype is {}. Convert it to numbers; for "
-            "labels, .astype('category') gives their codes.".format(*self.description)
-        )
+    def refuse(self, *arguments: Any, **keywords: Any) -> Any:
+        raise not_numeric([self])
 
-    __array__ = __index__ = __getitem__ = __mul__ = __rmul__ = __add__ = __radd__ = _refuse
-    __sub__ = __rsub__ = __matmul__ = __rmatmul__ = _refuse
+    __array__ = __index__ = __getitem__ = __mul__ = __rmul__ = __add__ = __radd__ = refuse
+    __sub__ = __rsub__ = __matmul__ = __rmatmul__ = __truediv__ = __rtruediv__ = refuse
+    __pow__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = refuse
+
+
+def not_numeric(entries: list[NotNumeric]) -> TypeError:
+    """The error for a use of one of these entries."""
+    which = "; ".join(
+        "{!r} is not numeric (its dtype is {})".format(*e.description) for e in entries
+    )
+    return TypeError(
+        f"The data entry {which}. Convert what the likelihood uses to numbers; for labels, "
+        ".astype('category') gives their codes."
+    )

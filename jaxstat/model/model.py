@@ -11,9 +11,15 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from jaxstat.model.data import as_data
-from jaxstat.model.observations import check_values, has_laws, log_terms, observations
+from jaxstat.model.observations import (
+    check_inputs,
+    check_observations,
+    has_laws,
+    log_terms,
+    observations,
+)
 from jaxstat.model.prior import Prior, Scalar
-from jaxstat.model.tracing import call
+from jaxstat.model.tracing import call, entries_read
 from jaxstat.model.tree_prior import TreePrior
 from jaxstat.runtime.arrays import Packed, as_float, is_traced
 from jaxstat.runtime.layout import Layout
@@ -33,8 +39,8 @@ class Model(eqx.Module):
     """A likelihood, written as a pure JAX function, and a prior.
 
     Like a jitted function, a model is frozen once used: it goes on using the values that its
-    functions captured. Make a new one to see new values. That compiles nothing if only arrays
-    changed.
+    functions captured. Make a new one to see new values. Sampling it compiles nothing if only
+    arrays changed.
 
     Args:
         likelihood: ``likelihood(params, data)``, or ``likelihood(params)`` without data. It
@@ -82,6 +88,10 @@ class Model(eqx.Module):
         """The parameters' names and shapes."""
         return self.memory["layout"]
 
+    def __hash__(self) -> int:
+        # jax.jit(model.log_posterior) hashes the model, and arrays have no hash.
+        return hash(self.memory)
+
     def __repr__(self) -> str:
         name = getattr(self.likelihood, "__name__", type(self.likelihood).__name__)
         return f"Model({name}, parameters: {', '.join(self.layout.names)})"
@@ -109,6 +119,9 @@ class Model(eqx.Module):
     def log_posterior(self, params: PyTree, data: Any = None) -> Scalar:
         """``log_prior + log_likelihood``; minus infinity wherever the prior is zero."""
         log_prior = self.log_prior(params)
+        if not is_traced((log_prior, data)) and float(np.asarray(log_prior)) == -np.inf:
+            # The likelihood may be undefined here, and the data would be blamed for it.
+            return log_prior
         return jnp.where(
             log_prior == -jnp.inf, log_prior, log_prior + self.log_likelihood(params, data)
         )
@@ -159,13 +172,12 @@ class Model(eqx.Module):
 
     def check_data(self, leaves: list[Array], data: PyTree) -> None:
         """Raise if a missing or impossible value in the data spoils the likelihood here."""
-        data = jax.tree.map(lambda x: jnp.asarray(x) if eqx.is_array(x) else x, data)
-        try:
-            output = self.output([jnp.asarray(leaf) for leaf in leaves], data)
-        except ValueError:
-            # A distribution refused its arguments, which a NaN in the data would explain.
-            output = None
-        check_values(observations(output, data) if has_laws(output) else [], data)
+        # Traced, as a distribution would refuse the concrete NaN that we are here to locate.
+        output = _output(self, leaves, Packed(data))
+        observed = observations(output, data) if has_laws(output) else []
+        read = entries_read(lambda data, leaves: self.total(leaves, data), data, leaves)
+        check_observations(observed)
+        check_inputs(data, read - {observation.name for observation in observed})
 
     def _log_kept_mass(self) -> Scalar:
         if is_traced(self):
@@ -176,7 +188,7 @@ class Model(eqx.Module):
                 self.memory[key] = np.asarray(_log_kept_mass(self))
         if self.memory[key] == -np.inf:
             raise ValueError("The constraint keeps too little of the prior for it to be measured.")
-        return self.memory[key]
+        return jnp.asarray(self.memory[key])
 
 
 def _without_constants(params: PyTree, layout: Layout) -> PyTree:
@@ -193,6 +205,11 @@ def _without_constants(params: PyTree, layout: Layout) -> PyTree:
 @jax.jit
 def _log_likelihood(model: Model, leaves: list[Array], data: Packed) -> Scalar:
     return model.total(leaves, data.unpack())
+
+
+@eqx.filter_jit
+def _output(model: Model, leaves: list[Array], data: Packed) -> PyTree:
+    return model.output(leaves, data.unpack())
 
 
 @jax.jit

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,6 +22,12 @@ class Observation(NamedTuple):
 
 def is_law(leaf: Any) -> bool:
     return isinstance(leaf, Distribution)
+
+
+def is_foreign_law(node: Any) -> bool:
+    """Whether this is another library's distribution, which may be a pytree of arrays."""
+    has_density = any(hasattr(node, name) for name in ("log_prob", "logpdf", "logpmf"))
+    return has_density and not has_laws(node)
 
 
 def has_laws(output: PyTree) -> bool:
@@ -75,9 +82,15 @@ def _missing(name: str, path: Any, data: PyTree) -> str:
 
 def log_terms(output: PyTree, data: PyTree) -> dict[str, Array]:
     """The log-likelihood terms, by observed entry, from whichever form the likelihood returned."""
+    for node in jax.tree.leaves(output, is_leaf=is_foreign_law):
+        if is_foreign_law(node):
+            raise TypeError(
+                f"The likelihood returns a {type(node).__name__} of another library. Return a "
+                "jaxstat distribution, or the log density of the observations."
+            )
     if has_laws(output):
         return {name: law.log_prob(value) for name, law, value in observations(output, data)}
-    if not all(isinstance(leaf, jax.typing.ArrayLike) for leaf in jax.tree.leaves(output) or [""]):
+    if not all(map(eqx.is_array_like, jax.tree.leaves(output) or [None])):
         raise TypeError(
             "The likelihood must return log-likelihood terms or jaxstat distributions, but it "
             f"returns {output!r}."
@@ -103,28 +116,33 @@ def _refuse_outer_product(shape: tuple[int, ...], data: PyTree) -> None:
         )
 
 
-def check_values(observed: list[Observation], data: PyTree) -> None:
-    """Raise, naming the entry and row, if it is the data that make the likelihood not finite."""
+def check_observations(observed: list[Observation]) -> None:
+    """Raise, naming the entry and row, if an observation is neither masked nor in its support."""
     for name, law, value in observed:
         values = np.asarray(value)
         with jax.numpy_rank_promotion("allow"):
             bad = ~np.asarray(law.support.contains(values) | jnp.isfinite(law.log_prob(values)))
         if bad.any():
-            row = np.unravel_index(bad.argmax(), bad.shape)
             raise ValueError(
-                f"The observation {entry_name(name, row)} (row {row[0] if row else 0}) is "
-                f"{values[row]}, which is outside the support of its distribution, {law.support}. "
-                "Correct it or, if it is missing, say so with distribution.mask(observed)."
+                f"The observation {_first(name, values, bad)}, which is outside the support of its "
+                f"distribution, {law.support}. Correct it or, if it is missing, say so with "
+                "distribution.mask(observed)."
             )
-    described = {observation.name for observation in observed}
+
+
+def check_inputs(data: PyTree, names: set[str]) -> None:
+    """Raise, naming the entry and row, if one of the named arrays is not finite."""
     for path, leaf in jax.tree.leaves_with_path(data):
         name = path_name(path, "data")
-        if name in described or not isinstance(leaf, np.ndarray | jax.Array):
-            continue
-        if (bad := ~np.isfinite(leaf)).any():
-            row = np.unravel_index(bad.argmax(), bad.shape)
-            raise ValueError(
-                f"The data entry {entry_name(name, row)} (row {row[0] if row else 0}) is "
-                f"{leaf[row]}. Drop that row; or fill it with any number, and leave its "
-                "observation out with distribution.mask(observed)."
-            )
+        if name in names and np.issubdtype(leaf.dtype, np.inexact):
+            values = np.asarray(leaf)
+            if (bad := ~np.isfinite(values)).any():
+                raise ValueError(
+                    f"The data entry {_first(name, values, bad)}. Drop that row; or fill it with "
+                    "any number, and leave its observation out with distribution.mask(observed)."
+                )
+
+
+def _first(name: str, values: np.ndarray, bad: np.ndarray) -> str:
+    index = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
+    return f"{entry_name(name, index)} (row {index[0] if index else 0}) is {values[index]}"

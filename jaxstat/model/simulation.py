@@ -4,17 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxstat.dist.distribution import fits
 from jaxstat.model.flat import FlatModel, Natural
 from jaxstat.model.observations import entry_at, has_laws, is_law
-from jaxstat.model.tracing import MissingEntry
-from jaxstat.runtime.arrays import Packed
+from jaxstat.model.tracing import MissingEntry, entries_read
 from jaxstat.runtime.layout import path_name
 from jaxstat.runtime.precision import float_dtype
-from jaxstat.runtime.program import Program
 
 Simulator = Callable[[Any, Any, PRNGKeyArray], PyTree]
 
@@ -51,23 +50,17 @@ def check_simulable(flat: FlatModel, fitted: FlatModel) -> None:
         pairs = jax.tree.leaves_with_path(output, is_leaf=is_law)
         observed.extend(path_name(path, "data") for path, _ in pairs)
 
-    def drawn(data: Packed, flat: FlatModel, x: Natural) -> dict[str, Array]:
-        flat = FlatModel(flat.model, data.unpack())
-        leaves = jax.tree.leaves(simulate(flat, x, jax.random.key(0), None))
-        return {"drawn": sum(leaf.sum() for leaf in leaves)}
+    def drawn(data: PyTree, x: Natural) -> Array:
+        leaves = jax.tree.leaves(simulate(FlatModel(flat.model, data), x, jax.random.key(0), None))
+        return jnp.stack([leaf.sum() for leaf in leaves])
 
     jax.eval_shape(note_observed, fitted, x)
     try:
-        program = Program(lambda context, x: drawn(*context, x), (flat.data, flat), x)
+        read = entries_read(drawn, flat.data.unpack(), x).intersection(observed)
     except MissingEntry as error:
         if error.key not in observed:
             raise
         read = {error.key}
-    else:
-        entries = jax.tree.leaves_with_path(flat.data.unpack())
-        pairs = zip(entries, flat.data.others, strict=True)
-        names = [path_name(path, "data") for (path, _), other in pairs if other is None]
-        read = {names[i] for i in program.reads("drawn") if i < len(names)}.intersection(observed)
     if read:
         raise ValueError(
             f"The likelihood reads {min(read)!r}, the entry that it predicts, so its distribution "

@@ -1,9 +1,25 @@
-"""Calling a user's function, and saying what to change when JAX cannot trace it."""
+"""Tracing a user's function: what it reads, and what to change when JAX cannot trace it."""
 
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
+from jaxtyping import Array, PyTree
+
+from jaxstat.model.data import NotNumeric, not_numeric
+from jaxstat.runtime.arrays import Packed
+from jaxstat.runtime.layout import path_name
+from jaxstat.runtime.program import Program
+
+
+def entries_read(function: Callable[..., Array], data: PyTree, *arguments: Any) -> set[str]:
+    """The names of the data arrays on which the result of ``function(data, ...)`` depends."""
+    program = Program(
+        lambda packed, *rest: {"result": function(packed.unpack(), *rest)}, Packed(data), *arguments
+    )
+    arrays = [path for path, leaf in jax.tree.leaves_with_path(data) if eqx.is_array(leaf)]
+    return {path_name(arrays[i], "data") for i in program.reads("result")}
 
 
 def call(role: str, function: Callable[..., Any], params: Any, *data: Any) -> Any:
@@ -33,8 +49,23 @@ def call(role: str, function: Callable[..., Any], params: Any, *data: Any) -> An
             "do. Use jax.numpy instead (jnp.log, not math.log). Give sizes in the data as Python "
             "integers, which stay static."
         ) from error
+    except (TypeError, IndexError) as error:
+        # JAX refuses a column of text by its type, without saying which entry it was.
+        entries = [leaf for leaf in jax.tree.leaves(data) if isinstance(leaf, NotNumeric)]
+        if not entries or NotNumeric.__name__ not in str(error):
+            raise
+        raise not_numeric([e for e in entries if repr(e) in str(error)] or entries) from error
     except KeyError as error:
+        if not error.args or not any(isinstance(tree, dict) for tree in (params, *data)):
+            raise
         raise MissingEntry(role, error.args[0], params, *data) from error
+    except AttributeError as error:
+        if not (isinstance(error.obj, dict) and error.name in error.obj):
+            raise
+        raise TypeError(
+            f"The {role} reads .{error.name}, but parameters and data frames reach it as dicts. "
+            f"Write [{error.name!r}] instead."
+        ) from error
 
 
 class MissingEntry(ValueError):

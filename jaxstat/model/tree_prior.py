@@ -11,6 +11,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from jaxstat.dist import Conditional, Distribution
 from jaxstat.dist.distribution import broadcasting
 from jaxstat.dist.support import Circle
+from jaxstat.model.observations import is_foreign_law
 from jaxstat.model.prior import Free, Prior, Scalar
 from jaxstat.model.tracing import call
 from jaxstat.runtime.layout import Layout, path_name
@@ -38,7 +39,7 @@ def _is_law(leaf: Any) -> bool:
 
 
 def _is_leaf(leaf: Any) -> bool:
-    return _is_law(leaf) or hasattr(leaf, "log_prob")
+    return _is_law(leaf) or is_foreign_law(leaf)
 
 
 class TreePrior(Prior):

@@ -1,0 +1,32 @@
+"""Settings for every test, and the names that the examples in docstrings and docs use."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxstat as js
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+def pytest_ignore_collect(collection_path):
+    """pytest takes every folder named dist for build output, and would skip ours in silence."""
+    return False if collection_path.parts[-2:] in [("tests", "dist"), ("jaxstat", "dist")] else None
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _example_names(doctest_namespace):
+    doctest_namespace.update(js=js, dist=js.dist, jax=jax, jnp=jnp, np=np, eqx=eqx)
+
+
+@pytest.fixture(scope="session")
+def run():
+    """``run(function, *arguments)``: compiled as one unoptimised program, which is quickest."""
+    options = {"xla_backend_optimization_level": 0}
+
+    def run(function, *arguments):
+        return jax.device_get(jax.jit(function, compiler_options=options)(*arguments))
+
+    return run
