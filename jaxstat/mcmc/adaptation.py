@@ -36,14 +36,16 @@ class Window(NamedTuple):
     position: AnyArray
     gradient: AnyArray | None
     statistics: dict[str, AnyArray]
+    thin: AnyArray
 
     @classmethod
     def of(cls, plan: Plan, state: State, record: Record) -> "Window":
         columns = {name: record.statistics[..., i] for i, name in enumerate(plan.kernel.reports)}
-        return cls(state, record.position, record.gradient, columns)
+        return cls(state, record.position, record.gradient, columns, plan.thin)
 
-    def mean(self, name: str) -> AnyArray:
-        return self.statistics[name].mean() if name in self.statistics else 1.0
+    def rate(self, name: str, otherwise: float = 0.0) -> AnyArray:
+        """The mean of a summed statistic, for one transition."""
+        return self.statistics[name].mean() / self.thin if name in self.statistics else otherwise
 
 
 def recentre(plan: Plan, window: Window) -> tuple[Plan, Window]:
@@ -74,7 +76,7 @@ def stragglers(window: Window) -> tuple[AnyArray, AnyArray]:
 def regroup(window: Window, lagging: AnyArray, best: AnyArray) -> Window:
     """The window as if each lagging chain had been the best one."""
     source = namespace(lagging).where(lagging, best, np.arange(len(lagging)))
-    return jax.tree.map(lambda x: x[source], window)
+    return Window(*jax.tree.map(lambda x: x[source], window[:-1]), window.thin)
 
 
 def pooled_step(window: Window) -> AnyArray:
@@ -92,11 +94,12 @@ def retune(
     assert isinstance(kernel.metric, Metric)
     centred = _centred(window, slice(None))
     draws = Draws(*(None if x is None else x.reshape(chains * length, size) for x in centred))
-    metric, change = kernel.metric, 0.0
+    metric, change, variances = kernel.metric, 0.0, kernel.metric.variances()
     if free.metric:
         # Early chains have covered a sliver of the posterior, and the gradients see beyond it.
         metric = refit(metric, draws, xp.where(early, 1e4, 2.0), directions)
-        change = 0.5 * xp.max(xp.abs(xp.log(metric.variances() / kernel.metric.variances())))
+        before, variances = variances, metric.variances()
+        change = 0.5 * xp.abs(xp.log(variances / before)).max()
     kernel = replace(kernel, metric=metric)
     if free.step_size:
         # A step that was learned under a very different metric says little about this one.
@@ -108,10 +111,10 @@ def retune(
         within = (draws.x**2).mean(axis=0)
         between = window.position.mean(axis=1).var(axis=0)
         # Chains in separate modes must not ask for trajectories that could join them.
-        ratios = (within + xp.minimum(between, 3 * within)) / metric.variances()
+        ratios = (within + xp.minimum(between, 3 * within)) / variances
         chance = 1 + math.sqrt(4 * math.log(size + 1) / (chains * length))
-        typical = xp.maximum(xp.nan_to_num(xp.sort(ratios)[(size - 1) // 2]), 1)
-        widest = xp.maximum(xp.nan_to_num(ratios.max()) / chance, typical)
+        typical = xp.fmax(xp.sort(ratios)[(size - 1) // 2], 1)
+        widest = xp.fmax(ratios.max() / chance, typical)
         kernel = kernel.with_widths(as_float(typical**0.5), as_float(widest**0.5))
     return kernel, change
 
@@ -127,6 +130,16 @@ def persistence(window: Window) -> AnyArray:
     # The least of many noisy estimates is too small, by about this much.
     chance = math.sqrt(2 * math.log(2 * size) / (chains * length))
     return xp.clip(1 - least * math.exp(1.3 * chance), 0, 0.999)
+
+
+def settled(window: Window, change: float) -> bool:
+    """Whether the metric is steady and the chains have stopped rising, and moved enough to tell."""
+    (chains, length, _), heights = window.position.shape, window.statistics["lp"]
+    earlier, later = heights[:, : length // 2], heights[:, length // 2 :]
+    if change > 0.5 or later.mean() - earlier.mean() > later.std(axis=1).mean():
+        return False
+    slowest = persistence(window)
+    return bool(chains * length * (1 - slowest) / (1 + slowest) > 30)
 
 
 def _centred(window: Window, part: slice) -> Draws:

@@ -121,7 +121,9 @@ class Runner:
             self.groups = list(range(self.count))
         self.shape = _Shape(self.draws, mapped=not (singly or self.coupled))
         example = _Chunk(density, plan, np.int32(0), self.shape)
-        self.compiled = compiled(_advance, example, _group(chains, self.groups[0]))
+        self.compiled = compiled(
+            _advance, example, _group(chains, self.groups[0]), density.split.largest
+        )
 
     def run(
         self,

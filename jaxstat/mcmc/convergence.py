@@ -119,9 +119,9 @@ def _mixing(x: AnyArray) -> Mixing:
     x = xp.clip(x, -1.5, 1.5).reshape(size, 2 * chains, batches, batch)
     both = xp.concatenate([x, xp.abs(x)])
 
-    means = both @ np.full(batch, 1 / batch, x.dtype)
+    means = xp.einsum("pcbd->pcb", both) / batch
     flat = x.reshape(size, -1)
-    square = xp.tile(xp.linalg.vecdot(flat, flat) / flat.shape[1], 2)
+    square = xp.tile(xp.einsum("pd,pd->p", flat, flat) / flat.shape[1], 2)
     halves = means.mean(axis=2)
     overall = halves.mean(axis=1)
     variance = square - overall**2

@@ -95,7 +95,9 @@ class LowRank(Metric):
         return self._stretched(self.scale * gradient)
 
     def variances(self) -> AnyArray:
-        return self.scale**2 * (1 + (self.stretch**2 - 1) @ self.directions**2)
+        return self.scale**2 * (
+            1 + ((self.stretch**2 - 1)[:, None] * self.directions**2).sum(axis=0)
+        )
 
     def _stretched(self, vector: Vector) -> Vector:
         def add_block(block: Array, total: Vector) -> Vector:

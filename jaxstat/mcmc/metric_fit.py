@@ -5,6 +5,7 @@ normal. For a Gaussian it is exact, even from a few draws that have not yet mixe
 direction it is sqrt(Var x / Var g). Without gradients, S is Cov(x).
 """
 
+import contextlib
 import math
 from typing import NamedTuple
 
@@ -12,13 +13,16 @@ import numpy as np
 
 from jaxstat.mcmc.metric import Dense, Diagonal, LowRank, Metric
 from jaxstat.runtime.arrays import AnyArray, namespace
+from jaxstat.runtime.devices import one_blas_thread
 
 METRICS = ("diagonal", "low_rank", "dense")
 MOST_DENSE = 50
 _MOST_FULL_RANK = 256
 _MOST_LOW_RANK = 20_000
 _RANK = 32
-_MOST_TRAINING_DRAWS = 200
+# BLAS keeps to one thread by itself on arrays smaller than this.
+_THREADED_SIZE = 8192
+_MOST_TRAINING_DRAWS = 256
 # Stretches within these factors of 1 are taken for noise. A low-rank direction has a price.
 _DENSE_NOISE, _LOW_RANK_NOISE = 1.1, 1.3
 
@@ -59,6 +63,11 @@ def refit(metric: Metric, draws: Draws, slack: AnyArray, directions: bool) -> Me
         slack: how many times the draws' own variance a fitted variance may be.
         directions: whether a low-rank metric should look for directions, or stay diagonal.
     """
+    with one_blas_thread() if draws.x.size > _THREADED_SIZE else contextlib.nullcontext():
+        return _refit(metric, draws, slack, directions)
+
+
+def _refit(metric: Metric, draws: Draws, slack: AnyArray, directions: bool) -> Metric:
     xp = namespace(draws.x)
     if isinstance(metric, Dense):
         # Correct the current factor, so that what it knows beyond these draws is kept.
@@ -110,26 +119,22 @@ def _fit_directions(
     later ones. A direction that was only noise then gets a scale near 1, however few the draws.
     """
     xp, (count, size) = namespace(draws.x), draws.x.shape
-    draws = Draws(*(None if array is None else xp.nan_to_num(array) for array in draws))
     training = testing = draws
     if count < 10 * size:
         cut = math.ceil(0.65 * count)
         training, testing = draws.rows(slice(cut)), draws.rows(slice(cut, None))
-    if rank >= size:
+    step = math.ceil(len(training.x) / _MOST_TRAINING_DRAWS)
+    if rank >= size and len(training.x) > size:
         columns = _eigenvectors(training)
     else:
-        step = math.ceil(len(training.x) / _MOST_TRAINING_DRAWS)
-        few = [array[::step] for array in training if array is not None]
-        leading = [_leading(array, rank // len(few)) for array in few]
-        basis = xp.linalg.qr(xp.concatenate(leading, axis=1))[0]
+        # Where the metric fits, g = -x. So x + g lies along the directions that need correcting,
+        # free of the noise that the many others would add to the principal components of x or g.
+        misfit = (training.x if training.g is None else training.x + training.g)[::step]
+        leading = misfit.T @ _eigh(misfit @ misfit.T)[1][:, -min(rank, size) :]
+        basis = xp.linalg.qr(xp.where(xp.isfinite(leading), leading, 0))[0]
         columns = basis @ _eigenvectors(training.along(basis))
     stretch = fit_scale(testing.along(columns), slack, 1.0)
     return columns.T, xp.where((stretch > noise) | (stretch < 1 / noise), stretch, 1.0)
-
-
-def _leading(rows: AnyArray, count: int) -> AnyArray:
-    """Columns that span the leading principal directions."""
-    return rows.T @ _eigh(rows @ rows.T)[1][:, -count:]
 
 
 def _eigenvectors(draws: Draws) -> AnyArray:

@@ -52,7 +52,7 @@ class Posterior(Tabulated, Result):
     def of(cls, outcome: Outcome, flat: FlatModel) -> "Posterior":
         recording, diagnosis, circles = outcome
         notes = verdict.explain(diagnosis, flat.layout, recording.stats)
-        leaves, stats = jax.device_put((recording.leaves, recording.stats), may_alias=True)
+        leaves, stats = jax.device_put(recording.leaves, may_alias=True), recording.stats
         code = namespace(diagnosis.code).asarray(diagnosis.code)
         return cls(code, leaves, stats, flat.layout, notes, circles, flat, recording.continuation)
 
@@ -139,13 +139,12 @@ class Posterior(Tabulated, Result):
     def extend(self, draws: int, *, progress: bool = True) -> "Posterior":
         """This posterior with ``draws`` more in each chain, as if the run had never stopped."""
         draws, old = whole_number("draws", draws, 1), self._continuation()
-        density = jax.device_put(old.density)
-        with supervised((density, self.leaves), progress) as driver:
+        with supervised((old, self.leaves), progress) as driver:
             earlier, plan, chains = (self.leaves, self.stats), old.plan, old.chains
             if driver is not None:
                 earlier, plan, chains = jax.device_get((earlier, plan, chains))
             new = record(
-                Runner(density, plan, chains, driver), self.layout, plan, chains, draws, 1.0
+                Runner(old.density, plan, chains, driver), self.layout, plan, chains, draws, 1.0
             )
             leaves, stats = jax.tree.map(
                 lambda *parts: namespace(*parts).concatenate(parts, axis=1),

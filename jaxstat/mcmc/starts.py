@@ -18,7 +18,7 @@ from jaxstat.runtime.devices import compiled
 from jaxstat.runtime.keys import Seed, uniform
 from jaxstat.runtime.program import Program
 
-_FEWEST = 4
+_FEWEST, _CLIMB_BUDGET = 4, 160
 # Each chain's candidates lie this far from the centre: of the prior's bulk, or of the user's init.
 _PRIOR_RADII = np.array([1, 1, 0.5, 0.5, 0.25, 0.1, 0.02, 0.002])
 _INIT_RADII = np.array([1, 0.3, 0.1, 1e-2, 1e-3, 1e-5, 1e-8, 1e-12])
@@ -58,14 +58,19 @@ class Search:
         self.flat, self.program, self.init, self.seed = flat, program, init, seed
         self.chains, self.traced, self.size = chains, traced, flat.free.size
         self.per_chain = init is not None and init.per_chain
-        self.count = chains if self.per_chain else max(chains, _FEWEST)
+        self.climbs = "gradient" in program.names and self.size <= MOST_DENSE
+        # Climbs are cheap in few dimensions, and each one more may find a higher mode.
+        fewest = min(max(_CLIMB_BUDGET // (self.size + 8), _FEWEST), 12) if self.climbs else _FEWEST
+        self.count = chains if self.per_chain else max(chains, fewest)
         self.rounds = 0
 
         split = target.split(program)
-        self.probe = Probe(split.fold(program, None), self.size, traced)
+        self.probe = Probe(split.fold(program), self.size, traced)
         offsets = self._offsets(_PRIOR_RADII)[: self.count if init is None else 0]
         offsets = offsets.reshape(-1, self.size)
-        self._survey = target.survey if traced else compiled(target.survey, program, offsets)
+        self._survey = (
+            target.survey if traced else compiled(target.survey, program, offsets, split.largest)
+        )
         survey = self._survey(program, offsets)
         self.density = self.probe.density = split.fold(program, survey.computed)
         self.survey: Survey = survey if traced else jax.device_get(survey._replace(computed=[]))
@@ -74,7 +79,7 @@ class Search:
         first = self._pick(wider=False)
         if not self.traced:
             first = self._guard(first)
-        if first.gradient is None or self.size > MOST_DENSE:
+        if not self.climbs:
             state = _take(first, self._sources(first.log_density, _usable(first)))
             return Start(state, _scale(first))
         climbs = climb(self.probe, first)
@@ -108,7 +113,11 @@ class Search:
         self.rounds += 1
         xp = namespace(candidates.log_density)
         heights = xp.where(xp.isfinite(candidates.log_density), candidates.log_density, -np.inf)
-        decent = heights >= heights.max(axis=1, keepdims=True) - (self.size + 10)
+        best, margin = heights.max(axis=1, keepdims=True), self.size + 10
+        if self.climbs and self.init is None:
+            # A climb can make up almost any loss, and starts that are far apart find more modes.
+            margin = 100 * (margin + xp.abs(best))
+        decent = heights >= best - margin
         return _take(candidates, (np.arange(self.count), decent.argmax(axis=1)))
 
     def _candidates(self, wider: bool) -> AnyArray:
@@ -156,8 +165,9 @@ def _usable(state: State) -> AnyArray:
 
 
 def _rugged(climbs: Climb) -> bool:
-    """Whether the climbs ended at different heights, so that a higher one may have been missed."""
-    return bool(np.ptp(climbs.log_mass) > _NEGLIGIBLE)
+    """Whether the highest mode was reached so seldom that a higher one may have been missed."""
+    reached = np.sum(climbs.log_mass > climbs.log_mass.max() - _NEGLIGIBLE)
+    return bool(reached <= len(climbs.log_mass) / 4)
 
 
 def _scale(first: State) -> AnyArray:

@@ -26,8 +26,11 @@ from jaxstat.runtime.program import Program
 from jaxstat.runtime.status import Status, flag
 
 # Thinning aims for this correlation between draws, within a budget of evaluations for each draw.
-_PERSISTENCE = 0.3
-_BUDGET, _REPAIR_BUDGET = 64, 512
+_PERSISTENCE, _BUDGET, _REPAIR_BUDGET = 0.3, 64, 512
+# It goes further while all of sampling is priced below this, which is small beside compilation.
+_CHEAP_PERSISTENCE, _CHEAP_SECONDS = 0.05, 0.25
+# Rejections and jitter leave about this much correlation, which a short window cannot measure.
+_LEAST_PERSISTENCE = 0.15
 _REPAIRS = 2
 _REPAIRABLE = Status.NOT_CONVERGED | Status.FEW_EFFECTIVE_DRAWS | Status.DIVERGED
 _HOPELESS = Status.SEPARATE_MODES | Status.IMPROPER | Status.LOW_PRECISION
@@ -73,17 +76,17 @@ class Run:
     def __call__(self, init: Init | None) -> Outcome:
         # The largest program starts compiling first, and the search runs while it does.
         flat, program, traced = self.flat, self.program, self.driver is None
-        self._prepare(target.split(program).fold(program, None), self.plan)
+        self._prepare(target.split(program).fold(program), self.plan)
         search = Search(flat, program, init, self.settings.chains, self.plan.seed, traced)
         self.runner.density, self.circles = search.density, search.survey.natural_circles
         start, circles = search.run(), search.survey.circles
         if circles is not None:
             circles = circles.round(start.state.position[None])
         plan = first_plan(self.plan._replace(circles=circles), start, self.free)
-        tuned = self.warmup.run(plan, start.state, start.trusted)
+        tuned = self.warmup.run(plan, start)
         if self.driver is None:
             return self._sample(tuned, self._thinning(tuned))
-        if tuned.window is not None and tuned.window.mean("undefined") > 0:
+        if tuned.window is not None and tuned.window.rate("undefined") > 0:
             highest = tuned.window.statistics["lp"].max()
             faults.check_gradient_near(flat, search.probe, tuned.window.position, highest)
         if tuned.walled > _WALLED:
@@ -138,10 +141,13 @@ class Run:
         if self.settings.thin is not None:
             return self.settings.thin
         xp, stride = namespace(tuned.persistence), tuned.plan.kernel.stride(self.size)
-        decay = -xp.log(xp.maximum(tuned.persistence, 1e-3)) / tuned.plan.thin
-        wanted = xp.ceil(-math.log(_PERSISTENCE) / decay)
-        affordable = xp.maximum(_BUDGET / tuned.steps, 4 * stride if stride > 1 else 1)
-        return xp.maximum(xp.minimum(xp.nan_to_num(wanted), affordable), 1)
+        decay = -xp.log(xp.fmax(tuned.persistence, _LEAST_PERSISTENCE ** (1 / stride)))
+        affordable = _BUDGET * max(1, stride / 16) / tuned.steps
+        needed = xp.minimum(xp.ceil(-math.log(_PERSISTENCE) / decay), affordable)
+        transitions = self.settings.chains * self.settings.draws
+        price = transitions * tuned.steps * (self.runner.density.split.seconds + 1e-7)
+        extra = xp.minimum(xp.ceil(-math.log(_CHEAP_PERSISTENCE) / decay), _CHEAP_SECONDS / price)
+        return xp.maximum(xp.maximum(needed, extra), 1)
 
     def _sample(self, tuned: Tuned, thin: AnyArray) -> Outcome:
         plan = tuned.plan.following(thin)
@@ -164,9 +170,11 @@ class Run:
             target = as_float(1 - (1 - kernel.target_acceptance) / 3)
             plan = plan._replace(kernel=replace(kernel, target_acceptance=target))
         steps = np.mean(recording.stats.get("n_steps", old_thin)) / old_thin
-        tuned = Tuned(plan, state, 0.0, steps, 0.0)
+        tuned = Tuned(plan, state, steps=steps)
         if retune:
-            tuned = self.warmup.resume(plan, state, 150 * max(old_thin, kernel.stride(self.size)))
+            tuned = self.warmup.resume(
+                plan, state, 150 * math.ceil(old_thin / kernel.stride(self.size))
+            )
         if self.settings.thin is not None:
             return tuned, self.settings.thin
         # Aim well past the bar, so that the next run does not pass it by luck.

@@ -70,7 +70,7 @@ def split(program: Program) -> Split:
 
 
 def evaluate(density: Folded, u: Vector) -> State:
-    names = [name for name in density.names if name != "natural"]
+    names = [name for name in density.split.outputs if name != "natural"]
     return State(u, *density.evaluate(names, u))
 
 
@@ -111,7 +111,9 @@ class Probe:
         self.density, self.size = density, size
         self.capacity = int(np.clip(_BATCH_NUMBERS // size, 1, 256))
         batch = jax.ShapeDtypeStruct((self.capacity, size), float_dtype()), np.int32(0)
-        self.compiled = None if traced else compiled(_evaluate_some, density, batch)
+        self.compiled = (
+            None if traced else compiled(_evaluate_some, density, batch, density.split.largest)
+        )
 
     def __call__(self, positions: AnyArray) -> State:
         shape, points = positions.shape[:-1], as_float(positions).reshape(-1, self.size)
@@ -148,5 +150,5 @@ def _evaluate_some(density: Folded, batch: tuple[Array, Array]) -> Array:
         row = _row(evaluate(density, u))
         return jax.lax.dynamic_update_index_in_dim(rows, row, i, 0, allow_negative_indices=False)
 
-    width = 1 + points.shape[1] * ("gradient" in density.names)
+    width = 1 + points.shape[1] * ("gradient" in density.split.outputs)
     return jax.lax.fori_loop(np.int32(0), count, fill, jax.lax.full((len(points), width), 0.0))

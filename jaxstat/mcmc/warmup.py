@@ -15,33 +15,57 @@ from jaxstat.mcmc.metric_fit import diagonal_metric
 from jaxstat.mcmc.starts import Start
 from jaxstat.runtime.arrays import AnyArray, as_float, namespace, replace
 
-# Each window's length in strides, and the most gradients that one of its transitions may take.
-_LENGTHS = (10, 15, 25, 40, 60, 90, 130, 200, 200, 200)
-_MOST_STEPS = (16, 16, 32, 64, 128, 256, 512, 1024, 1024, 1024)
-_EARLY = 3
-_LAST_LENGTH = 40
-_TRACED_WINDOWS, _TRACED_LENGTH = 10, 40
-_EARLY_GAIN, _GAIN, _LAST_GAIN = 0.25, 0.08, 0.04
+
+class Stage(NamedTuple):
+    """The settings of one window.
+
+    Attributes:
+        length: in strides of the kernel.
+        most_steps: the most gradients that one transition may take.
+        gain: how hard step sizes are steered.
+        early: whether the chains may still be far from the posterior.
+    """
+
+    length: int
+    most_steps: AnyArray
+    gain: AnyArray
+    early: AnyArray = False
+
+
+_EARLY = (Stage(10, 8, 0.25, True), Stage(10, 16, 0.25, True), Stage(15, 16, 0.25, True))
+_MAIN = (
+    Stage(15, 32, 0.15),
+    Stage(35, 64, 0.08),
+    Stage(60, 128, 0.08),
+    Stage(100, 256, 0.05),
+    Stage(150, 512, 0.05),
+    *3 * [Stage(200, 1024, 0.05)],
+)
+_LAST = Stage(40, 1024, 0.04)
+_TRACED_LENGTH = 50
+# A window has a fixed cost, so where gradients are this cheap a longer one costs little more.
+_CHEAP_SECONDS, _CHEAP_FACTOR = 1.5e-6, 4
 # A window keeps about this many numbers, however long it is.
 _WINDOW_NUMBERS = 2**20
 # Directions are worth their cost to a low-rank metric only if transitions take more steps.
-_STEPS_FOR_DIRECTIONS = 9
+_STEPS_FOR_DIRECTIONS = 4.5
 
 
 class Tuned(NamedTuple):
     """Where warm-up ended.
 
     Attributes:
-        persistence: the slowest correlation from one draw to the next, at the plan's thinning.
+        persistence: the slowest correlation from one transition to the next.
         steps: evaluations of the density in one transition.
         walled: the share of moves that met a zero or undefined density.
+        window: its last draws.
     """
 
     plan: Plan
     state: State
-    persistence: AnyArray
-    steps: AnyArray
-    walled: AnyArray
+    persistence: AnyArray = 0.0
+    steps: AnyArray = 1.0
+    walled: AnyArray = 0.0
     window: Window | None = None
 
 
@@ -64,134 +88,121 @@ class Warmup:
     def __init__(self, runner: Runner, free: Free, size: int, stride: int, length: int | None):
         self.runner, self.free, self.size, self.stride = runner, free, size, stride
         self.length, self.chains = length, runner.count
-        self.directions = False
-        self.work = 1.0
-
-    def run(self, plan: Plan, state: State, trusted: AnyArray) -> Tuned:
-        if self.length == 0:
-            return Tuned(plan._replace(thin=np.int32(self.stride)), state, 0.0, 1.0, 0.0)
-        if self.runner.driver is None:
-            return self._traced(plan, state)
         # Fewer chains need longer windows to learn as much.
-        scale = self.stride * max(1, 4 // self.chains)
-        lengths = [scale * length for length in (*_LENGTHS, _LAST_LENGTH)]
-        if self.length is not None:
-            lengths = _shares(self.length, lengths)
-        steps = math.inf
-        for i, length in enumerate(lengths[:-1]):
-            early = i < _EARLY and not trusted
-            plan, window = self._window(
-                plan, state, length, _MOST_STEPS[i], early, _EARLY_GAIN if early or not i else _GAIN
-            )
-            steps, previous = self.work, steps
-            self.directions |= not early and steps > _STEPS_FOR_DIRECTIONS
-            plan, window, change, regrouped = self._learn(plan, window, early)
+        self.unit = stride * max(1, 4 // self.chains)
+        self.directions = runner.driver is None or stride > 1
+        self.steps = 1.0
+
+    def run(self, plan: Plan, start: Start) -> Tuned:
+        if self.length == 0:
+            return Tuned(plan, start.state)
+        if self.runner.driver is None:
+            return self._traced(plan, start.state)
+        early = () if start.trusted else _EARLY if start.factor is None else _EARLY[-1:]
+        cheap = self.runner.density.split.seconds < _CHEAP_SECONDS and self.size <= 100
+        factor = _CHEAP_FACTOR if cheap else 1
+        stages = [*early, *(s._replace(length=factor * s.length) for s in (*_MAIN, _LAST))]
+        stages = [stage._replace(length=self.unit * stage.length) for stage in stages]
+        *stages, last = stages if self.length is None else _shortened(stages, self.length)
+
+        state, earliest = start.state, len(early) + (1 if start.factor is not None else 2)
+        for i, stage in enumerate(stages):
+            previous = self.steps
+            plan, window, change, regrouped = self._stage(plan, state, stage)
             state = window.state
-            enough = self.length is None and i >= (2 if trusted else 4)
-            improving = _STEPS_FOR_DIRECTIONS < steps < 0.6 * previous
-            if enough and not (regrouped or improving) and _settled(window, change):
+            improving = 8 < self.steps < 0.6 * previous
+            may_stop = self.length is None and i >= earliest and not (regrouped or improving)
+            if may_stop and adaptation.settled(window, change):
                 break
-        return self.finish(plan, state, lengths[-1])
+        return self._finish(plan, state, last)
 
     def resume(self, plan: Plan, state: State, length: int) -> Tuned:
-        """Two more windows, for a run that turned out to need them."""
+        """Two more windows of this many strides, for a run that turned out to need them."""
         self.directions = True
         for _ in range(2):
-            plan, window = self._window(plan, state, length, _MOST_STEPS[-1], False, _GAIN)
-            plan, window, _, _ = self._learn(plan, window, False)
+            plan, window, _, _ = self._stage(
+                plan, state, _MAIN[-1]._replace(length=self.unit * length)
+            )
             state = window.state
-        return self.finish(plan, state, max(length // 2, _LAST_LENGTH))
-
-    def finish(self, plan: Plan, state: State, length: int) -> Tuned:
-        """Settle the step size under the final metric, and measure how well the kernel mixes."""
-        plan, window = self._window(plan, state, length, _MOST_STEPS[-1], False, _LAST_GAIN)
-        if self.free.step_size:
-            step_size = as_float(adaptation.pooled_step(window))
-            plan = plan._replace(kernel=replace(plan.kernel, step_size=step_size))
-        steps, outside, undefined = (
-            window.mean(name) / plan.thin for name in ("n_steps", "outside", "undefined")
-        )
-        steps = steps if "n_steps" in window.statistics else 1.0
-        return Tuned(
-            plan, window.state, adaptation.persistence(window), steps, outside + undefined, window
+        return self._finish(
+            plan, state, _LAST._replace(length=self.unit * max(length // 2, _LAST.length))
         )
 
     def _traced(self, plan: Plan, state: State) -> Tuned:
         """Under a user's ``jit``: equal windows, so that one copy of the kernel serves them all."""
-        length = self.stride * _TRACED_LENGTH * max(1, 4 // self.chains)
+        stages = [*_EARLY, *_MAIN[:-1]]
+        length = self.unit * _TRACED_LENGTH
         if self.length is not None:
-            length = max(2, self.length // (_TRACED_WINDOWS + 1))
-        self.directions = True
+            length = max(2, self.length // (len(stages) + 1))
 
-        def advance(loop: tuple[Plan, State], stage: tuple[AnyArray, AnyArray]) -> tuple:
-            plan, window = self._window(
-                *loop, length, *stage, jax.numpy.where(stage[1], _EARLY_GAIN, _GAIN)
-            )
-            plan, window, _, _ = self._learn(plan, window, stage[1])
+        def advance(loop: tuple[Plan, State], stage: list[AnyArray]) -> tuple:
+            plan, window, _, _ = self._stage(*loop, Stage(length, *stage))
             return (plan, window.state), None
 
-        stages = np.int32(_MOST_STEPS), np.arange(_TRACED_WINDOWS) < _EARLY
-        (plan, state), _ = jax.lax.scan(advance, (plan, state), stages)
-        return self.finish(plan, state, length)
+        columns = [np.array(column) for column in zip(*stages, strict=True)]
+        (plan, state), _ = jax.lax.scan(advance, (plan, state), columns[1:])
+        return self._finish(plan, state, _LAST._replace(length=length))
 
-    def _window(
-        self,
-        plan: Plan,
-        state: State,
-        length: int,
-        most_steps: AnyArray,
-        early: AnyArray,
-        gain: float,
-    ) -> tuple[Plan, Window]:
-        room = max(_WINDOW_NUMBERS // (self.chains * self.size), 64 // self.chains, 8)
-        thin = max(math.ceil(length / room), min(self.stride, math.ceil(length / 8)))
-        plan = plan.following(thin, gain * self.free.step_size)
-        most_steps = most_steps if isinstance(most_steps, jax.Array) else np.int32(most_steps)
-        cautious = plan._replace(kernel=plan.kernel.cautious(most_steps, early))
-        draws = max(length // thin, 2)
-        phase = self.runner.run("warm-up", cautious, plan.start(state), draws, _keep, self.work)
-        if phase.interrupted:
-            raise KeyboardInterrupt
-        window = Window.of(plan, phase.state.state, phase.records)
-        if self.runner.driver is not None and "n_steps" in window.statistics:
-            self.work = float(window.mean("n_steps")) / thin
-        return adaptation.recentre(plan, window)
-
-    def _learn(
-        self, plan: Plan, window: Window, early: AnyArray
+    def _stage(
+        self, plan: Plan, state: State, stage: Stage
     ) -> tuple[Plan, Window, AnyArray, AnyArray]:
+        """One window, and the retuning after it. Also the metric's change, and if a chain was moved."""
+        plan, window = self._window(plan, state, stage)
         lagging, best = adaptation.stragglers(window)
         # An early chain may be low only because it is still on its way to a mode of its own.
-        lagging = lagging & namespace(lagging, early).logical_not(early)
+        lagging = lagging & namespace(lagging, stage.early).logical_not(stage.early)
         if self.runner.driver is None or lagging.any():
             window = adaptation.regroup(window, lagging, best)
         change = 0.0
         if isinstance(plan.kernel, ScaledKernel):
+            if not self.directions:
+                self.directions = not stage.early and self.steps > _STEPS_FOR_DIRECTIONS
             kernel, change = adaptation.retune(
-                plan.kernel, window, self.free, early, self.directions
+                plan.kernel, window, self.free, stage.early, self.directions
             )
             plan = plan._replace(kernel=kernel)
         return plan, window, change, lagging.any()
+
+    def _finish(self, plan: Plan, state: State, stage: Stage) -> Tuned:
+        """Settle the step size under the final metric, and measure how well the kernel mixes."""
+        plan, window = self._window(plan, state, stage)
+        if self.free.step_size:
+            step_size = as_float(adaptation.pooled_step(window))
+            plan = plan._replace(kernel=replace(plan.kernel, step_size=step_size))
+        return Tuned(
+            plan,
+            window.state,
+            persistence=adaptation.persistence(window) ** (1 / plan.thin),
+            steps=window.rate("n_steps", otherwise=1.0),
+            walled=window.rate("outside") + window.rate("undefined"),
+            window=window,
+        )
+
+    def _window(self, plan: Plan, state: State, stage: Stage) -> tuple[Plan, Window]:
+        room = max(_WINDOW_NUMBERS // (self.chains * self.size), 64 // self.chains, 8)
+        thin = max(math.ceil(stage.length / room), min(self.stride, math.ceil(stage.length / 8)))
+        plan = plan.following(thin, stage.gain * self.free.step_size)
+        most_steps = namespace(stage.most_steps).asarray(stage.most_steps, np.int32)
+        cautious = plan._replace(kernel=plan.kernel.cautious(most_steps, stage.early))
+        draws = max(stage.length // thin, 2)
+        phase = self.runner.run("warm-up", cautious, plan.start(state), draws, _keep, self.steps)
+        if phase.interrupted:
+            raise KeyboardInterrupt
+        window = Window.of(plan, phase.state.state, phase.records)
+        if self.runner.driver is not None:
+            self.steps = float(window.rate("n_steps", otherwise=1.0))
+        return adaptation.recentre(plan, window)
 
 
 def _keep(record: Record) -> Record:
     return record._replace(natural=None)
 
 
-def _settled(window: Window, change: float) -> bool:
-    """Whether the metric is steady, the chains have stopped rising, and they moved enough to tell."""
-    chains, length, _ = window.position.shape
-    earlier, later = np.array_split(window.statistics["lp"], 2, axis=1)
-    rising = later.mean() - earlier.mean() > later.std(axis=1).mean()
-    persistence = adaptation.persistence(window)
-    independent = chains * length * (1 - persistence) / (1 + persistence)
-    return change < 0.5 and not rising and independent > 30
-
-
-def _shares(total: int, lengths: list[int]) -> list[int]:
-    """Window lengths in the usual proportions that add up to ``total``."""
-    while len(lengths) > 2 and sum(lengths) > total:
-        del lengths[-2]
-    shares = [length * total // sum(lengths) for length in lengths]
-    shares[-2] += total - sum(shares)
-    return shares
+def _shortened(stages: list[Stage], total: int) -> list[Stage]:
+    """The first stages and the last, with lengths in the usual proportions that add up to ``total``."""
+    while len(stages) > 4 and sum(stage.length for stage in stages) > total:
+        del stages[-2]
+    whole = sum(stage.length for stage in stages)
+    lengths = [stage.length * total // whole for stage in stages]
+    lengths[-2] += total - sum(lengths)
+    return [stage._replace(length=length) for stage, length in zip(stages, lengths, strict=True)]

@@ -122,6 +122,17 @@ class Newton(eqx.Module):
 
     def step(self, objective: Objective, state: NewtonState) -> NewtonState:
         """Examine the next points and, unless they are minima, search for the ones after them."""
+        if namespace(state.running) is jnp:
+            return select_rows(state.running, self._step(objective, state), state)
+        if state.running.all():
+            return self._step(objective, state)
+        rows = np.flatnonzero(state.running)
+        stepped = self._step(objective, jax.tree.map(lambda x: x[rows], state))
+        place = np.arange(len(state.running))
+        place[rows] = len(place) + np.arange(len(rows))
+        return jax.tree.map(lambda *both: np.concatenate(both)[place], state, stepped)
+
+    def _step(self, objective: Objective, state: NewtonState) -> NewtonState:
         xp, position = namespace(state.following), state.following
         value, gradient, hessian = objective.derivatives(position, state.curvature.scale)
         curvature = Curvature.of(hessian, state.curvature.scale)
@@ -145,7 +156,6 @@ class Newton(eqx.Module):
         following = xp.where(length[:, None] > 0, position + length[:, None] * direction, position)
         steps = state.steps + 1
         running = (length > 0) & (steps < self.max_steps)
-        new = NewtonState(
+        return NewtonState(
             position, value, gradient, curvature, decrement, stationary, following, steps, running
         )
-        return new if xp is np and state.running.all() else select_rows(state.running, new, state)

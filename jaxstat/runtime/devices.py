@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -14,6 +15,10 @@ from jaxtyping import PyTree
 
 # Handing work to another thread takes about this long.
 _HANDOVER_SECONDS = 2e-4
+# These passes split sums into stages and hand products to a threaded library. On arrays that fit in
+# a core's cache, plain loops compile faster and run up to twice as fast. XLA ignores unknown names.
+_PLAIN = {"xla_disable_hlo_passes": "tree_reduction_rewriter,dot-library-rewriter"}
+_PLAIN_SIZE = 2**18
 
 
 def on_cpu() -> bool:
@@ -33,6 +38,18 @@ def map_lanes(function: Callable[[Any], Any], lanes: PyTree) -> PyTree:
     return jax.lax.map(function, lanes) if on_cpu() else jax.vmap(function)(lanes)
 
 
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """For modest algebra on the host. BLAS threads would go on spinning, on cores that chains need."""
+    return _blas().limit(limits=1)
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
 class Compiled:
     """``function(shared, own)``, compiled for arguments of one structure and shape.
 
@@ -40,13 +57,21 @@ class Compiled:
     compile at once.
     """
 
-    def __init__(self, function: Callable[[Any, Any], Any], structure: Any, types: tuple[Any, ...]):
+    def __init__(
+        self,
+        function: Callable[[Any, Any], Any],
+        structure: Any,
+        types: tuple[Any, ...],
+        plain: bool,
+    ):
         def flat(*leaves: Any) -> list[Any]:
             outputs, self._outputs = jax.tree.flatten(function(*structure.unflatten(leaves)))
             return outputs
 
         lowered = jax.jit(flat).lower(*(jax.ShapeDtypeStruct(*type_) for type_ in types))
-        self._executable = _pool().submit(lowered.compile)
+        self._executable = _pool().submit(
+            lowered.compile, (_PLAIN if plain else {}) | eval(os.environ.get("XO", "{}"))
+        )
         self._seconds_per_work = 0.0
 
     def __call__(self, shared: PyTree, own: PyTree) -> PyTree:
@@ -79,19 +104,30 @@ class Compiled:
         return results
 
 
-def compiled(function: Callable[[Any, Any], Any], shared: PyTree, own: PyTree) -> Compiled:
-    """The function compiled for arguments like these, which need only shapes and dtypes."""
+def compiled(
+    function: Callable[[Any, Any], Any], shared: PyTree, own: PyTree, largest: int
+) -> Compiled:
+    """The function compiled for arguments like these, which need only shapes and dtypes.
+
+    ``largest`` is the size of the largest array in its inner loop.
+    """
     leaves, structure = jax.tree.flatten((shared, own))
     types = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
     settings = jax.config.read("jax_enable_x64"), jax.config.jax_default_device  # type: ignore[attr-defined]
-    return _remembered(function, structure, types, settings)
+    # Plain sums lose too many digits in float32.
+    plain = on_cpu() and largest <= _PLAIN_SIZE and settings[0]
+    return _remembered(function, structure, types, plain, settings)
 
 
 @functools.lru_cache(maxsize=128)
 def _remembered(
-    function: Callable[[Any, Any], Any], structure: Any, types: tuple[Any, ...], settings: Any
+    function: Callable[[Any, Any], Any],
+    structure: Any,
+    types: tuple[Any, ...],
+    plain: bool,
+    settings: Any,
 ) -> Compiled:
-    return Compiled(function, structure, types)
+    return Compiled(function, structure, types, plain)
 
 
 @functools.cache

@@ -109,13 +109,12 @@ class Driver:
 
 
 @contextlib.contextmanager
-def supervised(placed: PyTree, progress: bool) -> Iterator[Driver | None]:
+def supervised(inputs: PyTree, progress: bool) -> Iterator[Driver | None]:
     """A driver for an eager run; or None under a user's ``jit`` or ``vmap``, for the pure core.
 
-    ``placed`` holds the run's inputs, some as outputs of ``jax.device_put``. Those are tracers
-    under ``jit`` even if their values were captured, which the inputs themselves would not show.
+    Inputs that a ``jit`` captured look concrete, but the output of any operation there is a tracer.
     """
-    if is_traced(placed):
+    if is_traced((inputs, jax.device_put(np.False_))):
         with jax.default_matmul_precision("highest"):
             yield None
         return

@@ -6,12 +6,12 @@ a program, but repeats them on every pass of a loop when the constants are argum
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 from jaxtyping import Array
 
+from jaxstat.runtime import cost
 from jaxstat.runtime.arrays import AnyArray
 from jaxstat.runtime.graph import Graph, Operation, evaluate, needed
 from jaxstat.runtime.program import Program
@@ -20,70 +20,70 @@ from jaxstat.runtime.program import Program
 _FREE = {"broadcast_in_dim", "iota"}
 # A matrix-vector product vectorises along rows, which it cannot do when they are shorter than this.
 _NARROW = 16
+# Up to this size, passing an array through a program is the quickest way to put it on the device.
+SMALL = 4096
 
 
 @jax.tree_util.register_static
-@dataclass(frozen=True)
 class Split:
     """A graph of one argument, as the operations to do once and those to do for each argument.
 
     Attributes:
-        given: the slots of the program's own constants that the latter read.
-        computed: the slots of what they read from the former. ``~slot`` is a slot's transpose.
+        given: the slots of the program's large constants that ``each`` reads as they are.
+        computed: the slots of all else that it reads. ``~slot`` stands for a slot's transpose.
+        seconds: a rough price of ``each``.
+        largest: the size of its largest array.
     """
 
-    graph: Graph
-    outputs: tuple[tuple[str, int], ...]
-
-    @functools.cached_property
-    def _parts(self) -> tuple[list[Operation], list[Operation], list[int]]:
-        graph, outputs = self.graph, [slot for _, slot in self.outputs]
-        fixed = {*graph.inputs[:-1], *graph.captured}
-        # What follows from literals alone stays in the loop, where XLA folds it itself.
-        literal, each = set(graph.literals), []
+    def __init__(self, graph: Graph, outputs: dict[str, int]):
+        self.graph, self.outputs = graph, outputs
+        constants = {*graph.inputs[:-1], *graph.captured}
+        fixed, literal, each = set(constants), set(graph.literals), []
         for operation in graph.operations:
             reads, pure = set(operation.reads), not operation.equation.effects
             if pure and reads <= literal:
+                # What follows from literals alone stays in the loop, where XLA folds it itself.
                 literal.update(operation.writes)
             elif pure and reads - fixed <= literal:
                 fixed.update(operation.writes)
                 if operation.equation.primitive.name not in _FREE:
                     continue
             each.append(_with_long_rows(operation, fixed))
-        each = needed(each, outputs, with_effects=True)
-        reads = set(outputs).union(*(operation.reads for operation in each))
-        reads.difference_update(graph.literals, graph.inputs[-1:], *(op.writes for op in each))
-        once = needed(graph.operations, {max(slot, ~slot) for slot in reads})
-        return once, each, sorted(reads)
+        self.each = needed(each, outputs.values(), with_effects=True)
 
-    @functools.cached_property
-    def given(self) -> list[int]:
-        constants = {*self.graph.inputs, *self.graph.captured}
-        return [slot for slot in self._parts[2] if slot in constants]
+        reads = set(outputs.values()).union(*(operation.reads for operation in self.each))
+        reads -= {graph.inputs[-1], *graph.literals}.union(*(op.writes for op in self.each))
+        self.given = sorted(s for s in reads & constants if graph.shape(s).size > SMALL)
+        self.computed = sorted(reads.difference(self.given))
+        self.once = needed(graph.operations, (max(slot, ~slot) for slot in self.computed))
+        self.shapes = [
+            jax.ShapeDtypeStruct(like.shape[:: 1 if slot >= 0 else -1], like.dtype)
+            for slot in self.computed
+            for like in [graph.shape(max(slot, ~slot))]
+        ]
+        equations = [operation.equation for operation in self.each]
+        self.seconds, self.largest = cost.seconds(equations), cost.largest(equations)
 
-    @functools.cached_property
-    def computed(self) -> list[int]:
-        return [slot for slot in self._parts[2] if slot not in self.given]
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Split) and (self.graph, self.outputs) == (
+            other.graph,
+            other.outputs,
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.graph)
 
     def compute(self, program: Program) -> list[Array]:
         """Do the work that is done once."""
         values = self.graph.literals | program.constants()
-        evaluate(self._parts[0], values)
+        evaluate(self.once, values)
         return [values[slot] if slot >= 0 else values[~slot].T for slot in self.computed]
 
-    def fold(self, program: Program, computed: Sequence[AnyArray] | None) -> "Folded":
+    def fold(self, program: Program, computed: list[AnyArray] | None = None) -> "Folded":
         """The rest of the program. Without the results of `compute`, it has only their shapes."""
-        if computed is None:
-            computed = [
-                self.graph.shape(slot) if slot >= 0 else self._transposed(~slot)
-                for slot in self.computed
-            ]
         constants = program.constants()
-        return Folded(self, [constants[slot] for slot in self.given], list(computed))
-
-    def _transposed(self, slot: int) -> jax.ShapeDtypeStruct:
-        original = self.graph.shape(slot)
-        return jax.ShapeDtypeStruct(original.shape[::-1], original.dtype)
+        given = [constants[slot] for slot in self.given]
+        return Folded(self, given, self.shapes if computed is None else computed)
 
 
 class Folded(NamedTuple):
@@ -93,27 +93,23 @@ class Folded(NamedTuple):
     given: list[AnyArray]
     computed: list[AnyArray]
 
-    @property
-    def names(self) -> list[str]:
-        return [name for name, _ in self.split.outputs]
-
     def evaluate(self, names: Sequence[str], argument: Array, effects: bool = True) -> list[Any]:
         split = self.split
         values = split.graph.literals | {split.graph.inputs[-1]: argument}
         values.update(zip(split.given + split.computed, self.given + self.computed, strict=True))
-        slots = [dict(split.outputs)[name] for name in names]
-        evaluate(needed(split._parts[1], slots, effects), values)
+        slots = [split.outputs[name] for name in names]
+        evaluate(needed(split.each, slots, effects), values)
         return [values[slot] for slot in slots]
-
-
-@functools.lru_cache(maxsize=128)
-def _split(graph: Graph, outputs: tuple[tuple[str, int], ...]) -> Split:
-    return Split(graph, outputs)
 
 
 def split(program: Program, names: Sequence[str]) -> Split:
     """How to divide the work for these outputs."""
     return _split(program.graph, tuple(zip(names, program.slots(names), strict=True)))
+
+
+@functools.lru_cache(maxsize=128)
+def _split(graph: Graph, outputs: tuple[tuple[str, int], ...]) -> Split:
+    return Split(graph, dict(outputs))
 
 
 def _with_long_rows(operation: Operation, fixed: set[int]) -> Operation:
