@@ -11,11 +11,6 @@ import jaxstat as js
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
-def pytest_ignore_collect(collection_path):
-    """pytest takes every folder named dist for build output, and would skip ours in silence."""
-    return False if collection_path.parts[-2:] in [("tests", "dist"), ("jaxstat", "dist")] else None
-
-
 @pytest.fixture(autouse=True, scope="session")
 def _example_names(doctest_namespace):
     doctest_namespace.update(js=js, dist=js.dist, jax=jax, jnp=jnp, np=np, eqx=eqx)

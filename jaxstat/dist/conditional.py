@@ -5,10 +5,11 @@ from typing import Any
 
 import equinox as eqx
 
+from jaxstat.runtime.module import Module
 from jaxstat.dist.distribution import Distribution
 
 
-class Conditional(eqx.Module):
+class Conditional(Module):
     """A leaf of a prior whose law, and support, may depend on the other parameters.
 
     Args:

@@ -12,6 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxstat.runtime.module import Module
 from jaxstat.dist.quantile import bisect
 from jaxstat.dist.support import Support
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced
@@ -37,7 +38,7 @@ def _as_shape(shape: int | Sequence[int]) -> Shape:
     return tuple(map(int, np.atleast_1d(shape)))
 
 
-class Distribution(eqx.Module):
+class Distribution(Module):
     """A probability distribution, or an array of independent ones.
 
     A draw has ``shape``, which is ``batch_shape + event_shape``; `log_prob` gives one number for
@@ -57,10 +58,6 @@ class Distribution(eqx.Module):
 
     else:
         support: eqx.AbstractVar[Support]
-
-    def __hash__(self) -> int:
-        # jax.jit(law.log_prob) hashes the law, and arrays have no hash.
-        return id(self)
 
     def __check_init__(self) -> None:
         kind = type(self).__name__

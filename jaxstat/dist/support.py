@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
+from jaxstat.runtime.module import Module
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, namespace, replace
 
 
-class Support(eqx.Module):
+class Support(Module):
     """A set of values. The last ``event_ndim`` axes of an array make up one value."""
 
     event_ndim: ClassVar[int] = 0

@@ -126,17 +126,21 @@ def persistence(window: Window) -> AnyArray:
     both = xp.concatenate([x, xp.abs(x)], axis=-1)
     jumps = (xp.diff(both, axis=1) ** 2).mean(axis=(0, 1))
     variances = both.var(axis=(0, 1))
-    least = xp.min(xp.where(variances > 0, jumps / (2 * variances), 1))
-    # The least of many noisy estimates is too small, by about this much.
+    forgotten = xp.where(variances > 0, jumps / (2 * variances), 1)
+    least = forgotten.min()
+    # The least of many noisy estimates is too small, unless it stands well apart from the rest.
     chance = math.sqrt(2 * math.log(2 * size) / (chains * length))
-    return xp.clip(1 - least * math.exp(1.3 * chance), 0, 0.999)
+    return xp.clip(1 - least * xp.exp(1.3 * chance * least / forgotten.mean()), 0, 0.999)
 
 
-def settled(window: Window, change: float) -> bool:
+def settled(window: Window, change: float, stride: int) -> bool:
     """Whether the metric is steady and the chains have stopped rising, and moved enough to tell."""
     (chains, length, _), heights = window.position.shape, window.statistics["lp"]
+    transitions = length * window.thin / stride
     earlier, later = heights[:, : length // 2], heights[:, length // 2 :]
-    if change > 0.5 or later.mean() - earlier.mean() > later.std(axis=1).mean():
+    # What a long window still changes is mostly noise, from heavy tails.
+    steady = change < max(0.5, transitions / 150)
+    if not steady or later.mean() - earlier.mean() > later.std(axis=1).mean():
         return False
     slowest = persistence(window)
     return bool(chains * length * (1 - slowest) / (1 + slowest) > 30)

@@ -31,7 +31,7 @@ _SUMMED = (
     "reached_max_treedepth",
 )
 
-_MOST_STEPS = 500
+_MOST_STEPS = 1000
 _CHUNK_NUMBERS = 2**20
 # Up to this many chains for each core, each has a call of its own, which compiles faster.
 _SINGLY = 4
@@ -180,7 +180,7 @@ def _advance_lane(chunk: _Chunk, chain: Chains) -> tuple[Chains, Record]:
     shape = (*chain.step_size.shape, len(kernel.reports))
     summed = np.broadcast_to(np.isin(kernel.reports, _SUMMED), shape)
 
-    def transition(_: Array, loop: tuple[Chains, Array]) -> tuple[Chains, Array]:
+    def transition(loop: tuple[Chains, Array], fresh: Array) -> tuple[tuple[Chains, Array], Record]:
         (state, step_size, seed, transitions), totals = loop
         noise = (
             Noise(seed[0]).fold_in(transitions[0])
@@ -197,16 +197,18 @@ def _advance_lane(chunk: _Chunk, chain: Chains) -> tuple[Chains, Record]:
             state = state._replace(position=plan.circles.wrap(state.position))
         reported |= info._asdict() | {"lp": state.log_density}
         latest = jnp.stack([as_float(reported[name]) for name in kernel.reports], axis=-1)
-        totals = latest + lax.select(summed, totals, lax.full_like(totals, 0))
-        return Chains(state, step_size, seed, transitions + 1), totals
+        totals = latest + lax.select(summed & ~fresh, totals, lax.full_like(totals, 0))
+        record = Record(natural(state.position), state.position, state.gradient, totals)
+        return (Chains(state, step_size, seed, transitions + 1), totals), record
 
-    def draw(chain: Chains, active: Array) -> tuple[Chains, Record]:
-        repeats = lax.select(active, plan.thin, np.int32(0))
-        chain, totals = lax.fori_loop(np.int32(0), repeats, transition, (chain, jnp.zeros(shape)))
-        state = chain.state
-        return chain, Record(natural(state.position), state.position, state.gradient, totals)
-
-    return scan_chunk(draw, chain, chunk.count, chunk.shape.draws)
+    totals, state = lax.full(shape, 0.0, chain.step_size.dtype), chain.state
+    parameters = density.split.graph.shape(density.split.outputs["natural"])
+    parameters = jax.ShapeDtypeStruct(shape[:-1] + parameters.shape, parameters.dtype)
+    row = Record(parameters, state.position, state.gradient, totals)
+    (chain, _), records = scan_chunk(
+        transition, (chain, totals), row, chunk.shape.draws, chunk.count, plan.thin
+    )
+    return chain, records
 
 
 def _steer(step_size: Array, quality: Array, kernel: ScaledKernel, gain: AnyArray) -> Array:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxstat.mcmc.kernel import State
 from jaxstat.mcmc.target import Probe
 from jaxstat.optimize import Newton, NewtonState
@@ -12,6 +14,8 @@ from jaxstat.runtime.arrays import AnyArray, namespace, select_rows, while_loop
 _NEWTON = Newton(tolerance=0.1, max_steps=60)
 # The top is kept unless a point on the way had this much more log mass round it.
 _SPIKE = 3.0
+# A climb that has lost this much log mass is going down a funnel, and is stopped.
+_LOST = 20.0
 
 
 class Climb(NamedTuple):
@@ -42,11 +46,17 @@ def climb(probe: Probe, starts: State) -> Climb:
     def advance(loop: tuple[NewtonState, Climb]) -> tuple[NewtonState, Climb]:
         newton, best = step(objective, loop[0]), loop[1]
         here, curvature = State(newton.position, -newton.value, -newton.gradient), newton.curvature
-        log_mass = curvature.log_volume - newton.value
+        # Along a slope with no curvature, it is the slope that limits the width.
+        slope = (newton.gradient[..., None] * curvature.factor).sum(axis=1)
+        log_mass = curvature.log_volume - 0.5 * xp.log1p(slope**2).sum(axis=1) - newton.value
+        scale = (curvature.scale**-2 + newton.gradient**2) ** -0.5
         arrived = newton.stationary & curvature.positive
-        better = xp.isfinite(log_mass + newton.decrement)
+        # Deep in a funnel the widths fall below rounding, and the Hessian means nothing.
+        rounding = 1e3 * np.finfo(scale.dtype).eps * xp.abs(newton.position)
+        better = xp.isfinite(log_mass) & (scale > rounding).all(axis=1)
         better &= log_mass + _SPIKE * arrived > best.log_mass
-        new = Climb(here, curvature.scale, curvature.factor, log_mass, arrived)
+        new = Climb(here, scale, curvature.factor, log_mass, arrived)
+        newton = newton._replace(running=newton.running & ~(log_mass < best.log_mass - _LOST))
         return newton, select_rows(better, new, best)
 
     objective, newton = Objective.by_differences(cost), _NEWTON.init(starts.position)

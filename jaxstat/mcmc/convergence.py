@@ -70,12 +70,13 @@ def diagnose(
 ) -> Diagnosis:
     """Judge draws, shaped ``(chains, draws, ...)``, and their statistics."""
     xp, (chains, draws) = namespace(*leaves), leaves[0].shape[:2]
-    parts = [_mixing(block) for block in blocks(leaves, circles)]
+    with np.errstate(all="ignore"):
+        parts = [_mixing(block) for block in blocks(leaves, circles)]
     mixing = Mixing(*(xp.concatenate(field) for field in zip(*parts, strict=True)))
     wanted = float(np.clip(chains * draws / 8, 50, 400))
     epsilon, largest = (getattr(np.finfo(leaves[0].dtype), name) for name in ("eps", "max"))
 
-    stuck = xp.all(mixing.spread == 0)
+    stuck = xp.all(xp.asarray([(leaf[:, :1] == leaf[:, -1:]).all() for leaf in leaves]))
     runaway = ~(xp.abs(mixing.median) + mixing.spread < largest**0.5)
     grainy = (mixing.spread <= 20 * epsilon * xp.abs(mixing.median)) & ~runaway
     disagreeing = mixing.rhat > _rhat_limit(chains, draws, len(mixing.rhat))

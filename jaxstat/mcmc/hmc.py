@@ -1,4 +1,4 @@
-"""Hamiltonian Monte Carlo with a learned trajectory length, and steps refined where they must be."""
+"""Hamiltonian Monte Carlo with a learned trajectory length, and steps refined where needed."""
 
 import math
 from typing import ClassVar, NamedTuple, Self
@@ -23,7 +23,7 @@ _B = 0.2
 _TOLERANCE = 2.0
 # The error that a vetoed move is given: never accepted, and not a divergence.
 _VETO = DIVERGENCE
-_REFINEMENTS = 5
+_REFINEMENTS, _NAN_REFINEMENTS = 5, 2
 _MOST_STEPS = 1024
 _LEAST_JITTER = 0.25
 
@@ -105,6 +105,8 @@ class HMC(ScaledKernel):
 
     def with_widths(self, typical: AnyArray, widest: AnyArray) -> Self:
         """This kernel, with times that suit a posterior of these widths in round coordinates."""
+        # A coordinate's width is an average over modes, so the slowest of them is wider still.
+        widest = widest * namespace(widest).clip(widest / (1.25 * typical), 1, 1.5)
         jitter = 1 - (1 - _LEAST_JITTER) * typical / widest
         return replace(self, trajectory_length=QUARTER_TURN * widest, jitter=jitter)
 
@@ -125,7 +127,9 @@ class HMC(ScaledKernel):
             end = self._integrate(evaluate, origin, step / parts, steps * parts)
             error = _energy(end) - _energy(origin)
             finite = jnp.isfinite(end.state.log_density)
-            coarse = finite & (jnp.abs(error) > _TOLERANCE)
+            # An unstable step often ends in NaN. If finer ones do too, the density is to blame.
+            unstable = jnp.isnan(end.state.log_density) & (level < _NAN_REFINEMENTS)
+            coarse = unstable | (finite & (jnp.abs(error) > _TOLERANCE))
 
             found = ~search.checking & (~coarse | (level == self.refinements))
             checking = search.checking | found
@@ -167,7 +171,8 @@ class HMC(ScaledKernel):
         """An even number of steps, or fewer if the density fails or runs away."""
         metric = self.metric
         assert isinstance(metric, Metric)
-        lowest = -_energy(start) - 2 * DIVERGENCE
+        # No momentum that a normal gives can pay for a fall like this.
+        lowest = start.state.log_density - (2 * DIVERGENCE + start.momentum.size)
 
         def kicked(point: _Point, weight: AnyArray) -> Vector:
             return point.momentum + (weight * step) * metric.force(point.state.gradient)

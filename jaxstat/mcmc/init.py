@@ -9,7 +9,7 @@ from jaxtyping import PyTree
 
 from jaxstat.model import FlatModel
 from jaxstat.model.flat import as_parameters
-from jaxstat.runtime.arrays import AnyArray, is_traced, namespace
+from jaxstat.runtime.arrays import AnyArray, is_traced, namespace, to_host
 from jaxstat.runtime.table import listed
 
 
@@ -38,7 +38,7 @@ def read_init(flat: FlatModel, init: PyTree, starts: PyTree, chains: int) -> Ini
     per_chain = starts is not None
     given = as_parameters(starts if per_chain else init)
     leaves = flat.model.leaves(given, (chains,) if per_chain else ())
-    x = flat.layout.join(leaves if is_traced(leaves) else jax.device_get(leaves))
+    x = flat.layout.join(leaves if is_traced(leaves) else to_host(leaves))
     x = x.reshape(-1, flat.layout.size)
     u, inside = (x, namespace(x).isfinite(x)) if flat.bare else _unconstrain(flat, x)
     if is_traced(inside):

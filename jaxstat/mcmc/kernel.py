@@ -4,7 +4,6 @@ import abc
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +15,7 @@ from jaxstat.model import FlatModel
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, replace
 from jaxstat.runtime.devices import map_lanes
 from jaxstat.runtime.keys import Noise
+from jaxstat.runtime.module import Module
 
 Scalar = Float[Array, ""]
 LogDensity = Callable[[Vector], Scalar]
@@ -56,7 +56,7 @@ class Info(NamedTuple):
     reached_max_treedepth: AnyArray = False
 
 
-class Kernel(eqx.Module):
+class Kernel(Module):
     """A Markov transition on flat vectors that leaves a density invariant.
 
     Given to `js.sample`, a kernel's tuning values that are None are learned in warm-up, and the

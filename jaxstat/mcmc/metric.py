@@ -2,21 +2,23 @@
 
 import abc
 
-import equinox as eqx
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from jaxstat.runtime.arrays import AnyArray, as_float, namespace
+from jaxstat.runtime.module import Module
 from jaxstat.runtime.precision import matmul
 
 Vector = Float[Array, " d"]
 
 BLOCK = 8
+# Up to this size a product is as fast written out, and then fuses with its neighbours.
+_FUSED = 16
 
 
-class Metric(eqx.Module):
+class Metric(Module):
     """The map A from round coordinates to the sampler's. (A A' is the inverse mass matrix.)"""
 
     @abc.abstractmethod
@@ -59,9 +61,13 @@ class Dense(Metric):
         self.factor = as_float(factor)
 
     def move(self, momentum: Vector) -> Vector:
+        if len(momentum) <= _FUSED:
+            return (self.factor * momentum[None]).sum(axis=1)
         return matmul(self.factor, momentum)
 
     def force(self, gradient: Vector) -> Vector:
+        if len(gradient) <= _FUSED:
+            return (self.factor * gradient[:, None]).sum(axis=0)
         return matmul(gradient, self.factor)
 
     def variances(self) -> AnyArray:

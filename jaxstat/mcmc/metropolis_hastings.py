@@ -16,6 +16,7 @@ from jaxstat.model.observations import is_law
 from jaxstat.model.tracing import call
 from jaxstat.runtime.arrays import replace
 from jaxstat.runtime.keys import Noise, as_key, as_seed
+from jaxstat.runtime.module import Module
 from jaxstat.runtime.precision import float_dtype
 from jaxstat.runtime.program import Program
 
@@ -71,7 +72,7 @@ class MetropolisHastings(Kernel):
         return replace(self, move=_FreeMove(Program(free_move, flat, *examples)))
 
 
-class _FreeMove(eqx.Module):
+class _FreeMove(Module):
     program: Program
 
     def __call__(self, u: Vector, key: PRNGKeyArray) -> tuple[Vector, Scalar]:

@@ -18,7 +18,7 @@ from jaxstat.mcmc.supervisor import Outcome, judge
 from jaxstat.model import FlatModel, Model
 from jaxstat.model.simulation import Simulator, check_simulable, simulate
 from jaxstat.model.tracing import call
-from jaxstat.runtime.arrays import AnyArray, is_traced, namespace, whole_number
+from jaxstat.runtime.arrays import AnyArray, is_traced, namespace, to_host, whole_number
 from jaxstat.runtime.circles import Circles
 from jaxstat.runtime.driver import supervised
 from jaxstat.runtime.estimate import Estimate
@@ -142,7 +142,7 @@ class Posterior(Tabulated, Result):
         with supervised((old, self.leaves), progress) as driver:
             earlier, plan, chains = (self.leaves, self.stats), old.plan, old.chains
             if driver is not None:
-                earlier, plan, chains = jax.device_get((earlier, plan, chains))
+                earlier, plan, chains = to_host((earlier, plan, chains))
             new = record(
                 Runner(old.density, plan, chains, driver), self.layout, plan, chains, draws, 1.0
             )
@@ -182,7 +182,7 @@ class Posterior(Tabulated, Result):
     def _host_leaves(self) -> list[AnyArray]:
         if np.ndim(self.code):
             raise ValueError("This is a batch of posteriors. Use jax.vmap, or pick one out of it.")
-        return self.leaves if is_traced(self.leaves) else [np.asarray(x) for x in self.leaves]
+        return self.leaves if is_traced(self.leaves) else to_host(self.leaves)
 
     def _blocks(self) -> Any:
         return blocks(self._host_leaves(), self.circles)

@@ -1,10 +1,9 @@
 """`js.sample`: from a model to its posterior."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import numpy as np
 from jaxtyping import PyTree
 
 from jaxstat.mcmc.convergence import FEWEST_DRAWS
@@ -19,8 +18,8 @@ from jaxstat.mcmc.target import NoGradient, trace
 from jaxstat.mcmc.verdict import announce
 from jaxstat.model import FlatModel, Model
 from jaxstat.runtime.arrays import whole_number
+from jaxstat.runtime.devices import collection_deferred
 from jaxstat.runtime.driver import supervised
-from jaxstat.runtime.folding import SMALL
 from jaxstat.runtime.keys import as_seed
 from jaxstat.runtime.program import Program
 
@@ -83,26 +82,19 @@ def sample(
             raise TypeError("Give either init or starts, and not both.")
         example, chains = first_of(starts, chains)
 
-    flat = FlatModel.of(model, data, example)
-    kernel, program = _choose(flat, method, chains)
-    chains = kernel.chains(flat.free.size, chains)
-    start, seed = read_init(flat, init, starts, chains), as_seed(key)
-    program = jax.tree.map(lambda x: jax.device_put(x) if x.size > SMALL else x, program)
-    settings = Settings(draws, chains, warmup, thin, may_switch=method is None)
-    with supervised((program, kernel, start, seed), progress) as driver:
-        if driver is not None:
-            kernel, seed = jax.tree.map(_to_host, (kernel, seed))
-        else:
-            seed = jax.device_put(seed)
-        outcome = Run(flat, program, kernel, seed, settings, driver)(start)
-    posterior = Posterior.of(outcome, flat)
+    flat, seed = FlatModel.of(model, data, example), as_seed(key)
+    with contextlib.ExitStack() as stack:
+        with collection_deferred():
+            kernel, program = _choose(flat, method, chains)
+            chains = kernel.chains(flat.free.size, chains)
+            start = read_init(flat, init, starts, chains)
+            settings = Settings(draws, chains, warmup, thin, may_switch=method is None)
+            driver = stack.enter_context(supervised((program, kernel, start, seed), progress))
+            run = Run(flat, program, kernel, seed, start, settings, driver)
+        posterior = Posterior.of(run(), flat)
     if driver is not None:
         announce(posterior, posterior.notes)
     return posterior
-
-
-def _to_host(leaf: Any) -> Any:
-    return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
 
 
 def _choose(flat: FlatModel, method: Kernel | None, chains: int | None) -> tuple[Kernel, Program]:

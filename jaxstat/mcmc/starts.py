@@ -1,7 +1,7 @@
 """Guarded starts: finite, spread out, and none of them in a mode that holds no mass."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from jaxstat.mcmc.kernel import State
 from jaxstat.mcmc.metric_fit import MOST_DENSE, Draws, fit_scale
 from jaxstat.mcmc.target import Probe, Survey
 from jaxstat.model import FlatModel
-from jaxstat.runtime.arrays import AnyArray, as_float, namespace
+from jaxstat.runtime.arrays import AnyArray, as_float, namespace, to_host
 from jaxstat.runtime.devices import compiled
 from jaxstat.runtime.keys import Seed, uniform
 from jaxstat.runtime.program import Program
@@ -44,7 +44,7 @@ class Start(NamedTuple):
 
 
 class Search:
-    """The search for starts. Construction begins its compilation, and surveys the model."""
+    """The search for starts. Construction begins its compilation."""
 
     def __init__(
         self,
@@ -64,18 +64,17 @@ class Search:
         self.count = chains if self.per_chain else max(chains, fewest)
         self.rounds = 0
 
-        split = target.split(program)
-        self.probe = Probe(split.fold(program), self.size, traced)
-        offsets = self._offsets(_PRIOR_RADII)[: self.count if init is None else 0]
-        offsets = offsets.reshape(-1, self.size)
-        self._survey = (
-            target.survey if traced else compiled(target.survey, program, offsets, split.largest)
-        )
-        survey = self._survey(program, offsets)
-        self.density = self.probe.density = split.fold(program, survey.computed)
-        self.survey: Survey = survey if traced else jax.device_get(survey._replace(computed=[]))
+        self.split = target.split(program)
+        self.probe = Probe(self.split.fold(program), self.size, traced)
+        self.offsets = self._offsets(_PRIOR_RADII)[: self.count if init is None else 0]
+        self._survey: Any = target.survey
+        if not traced:
+            self._survey = compiled(target.survey, program, self.offsets, self.split.largest)
 
     def run(self) -> Start:
+        survey = self._survey(self.program, self.offsets)
+        self.probe.density = self.split.fold(self.program, survey.computed)
+        self.survey: Survey = survey if self.traced else to_host(survey._replace(computed=[]))
         first = self._pick(wider=False)
         if not self.traced:
             first = self._guard(first)
@@ -123,11 +122,10 @@ class Search:
     def _candidates(self, wider: bool) -> AnyArray:
         """Shaped ``(starts, candidates, d)``, the widest first."""
         if self.init is None:
-            typical = self.survey.typical
-            if self.rounds:
-                offsets = self._offsets(_WIDER if wider else _PRIOR_RADII).reshape(-1, self.size)
-                typical = np.asarray(self._survey(self.program, offsets).typical)
-            return typical.reshape(self.count, -1, self.size)
+            if not self.rounds:
+                return self.survey.typical
+            offsets = self._offsets(_WIDER if wider else _PRIOR_RADII)
+            return np.asarray(self._survey(self.program, offsets).typical)
         centre = self.init.position[:, None]
         if self.per_chain:
             return centre

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxstat.mcmc import faults, target
@@ -18,10 +19,10 @@ from jaxstat.mcmc.recording import Recording, record
 from jaxstat.mcmc.starts import Search
 from jaxstat.mcmc.warmup import Tuned, Warmup, first_plan
 from jaxstat.model import FlatModel
-from jaxstat.runtime.arrays import AnyArray, as_float, namespace, replace
+from jaxstat.runtime.arrays import AnyArray, as_float, namespace, replace, to_host
 from jaxstat.runtime.circles import Circles
 from jaxstat.runtime.driver import Driver
-from jaxstat.runtime.folding import Folded
+from jaxstat.runtime.folding import SMALL, Folded
 from jaxstat.runtime.program import Program
 from jaxstat.runtime.status import Status, flag
 
@@ -33,11 +34,11 @@ _CHEAP_PERSISTENCE, _CHEAP_SECONDS = 0.05, 0.25
 _LEAST_PERSISTENCE = 0.15
 _REPAIRS = 2
 _REPAIRABLE = Status.NOT_CONVERGED | Status.FEW_EFFECTIVE_DRAWS | Status.DIVERGED
-_HOPELESS = Status.SEPARATE_MODES | Status.IMPROPER | Status.LOW_PRECISION
+_HOPELESS = Status.IMPROPER | Status.LOW_PRECISION | Status.INTERRUPTED
 # NUTS keeps the part of a trajectory before a wall, where HMC loses all of it.
 _WALLED = 0.6
-# An unconstrained coordinate whose spread has grown this much since it settled is running away.
-_RUNAWAY = 1e6
+# Chains that never agree, after a spread has grown this much through warm-up, are running away.
+_RUNAWAY = 1e4
 
 
 class Settings(NamedTuple):
@@ -63,41 +64,42 @@ class Run:
         program: Program,
         kernel: Kernel,
         seed: AnyArray,
+        init: Init | None,
         settings: Settings,
         driver: Driver | None,
     ):
-        self.flat, self.program, self.settings, self.driver = flat, program, settings, driver
+        self.flat, self.settings, self.driver = flat, settings, driver
         self.size, self.free = flat.free.size, Free.of(kernel)
+        program = jax.tree.map(lambda x: jax.device_put(x) if x.size > SMALL else x, program)
+        # Where the seed is decides where the bookkeeping is done; see `namespace`.
+        kernel, seed = to_host((kernel, seed)) if driver else (kernel, jax.device_put(seed))
         zeros = as_float(np.zeros(self.size))
         circles = Circles(zeros, zeros) if "periods" in program.names else None
-        kernel = self._filled(kernel)
-        self.plan = Plan(kernel, seed, np.uint32(0), np.int32(1), as_float(0), circles)
-
-    def __call__(self, init: Init | None) -> Outcome:
+        self.plan = Plan(
+            self._filled(kernel), seed, np.uint32(0), np.int32(1), as_float(0), circles
+        )
         # The largest program starts compiling first, and the search runs while it does.
-        flat, program, traced = self.flat, self.program, self.driver is None
         self._prepare(target.split(program).fold(program), self.plan)
-        search = Search(flat, program, init, self.settings.chains, self.plan.seed, traced)
-        self.runner.density, self.circles = search.density, search.survey.natural_circles
-        start, circles = search.run(), search.survey.circles
-        if circles is not None:
-            circles = circles.round(start.state.position[None])
+        self.search = Search(flat, program, init, settings.chains, seed, driver is None)
+
+    def __call__(self) -> Outcome:
+        start, probe, survey = self.search.run(), self.search.probe, self.search.survey
+        self.runner.density, self.circles = probe.density, survey.natural_circles
+        circles = survey.circles and survey.circles.round(start.state.position[None])
         plan = first_plan(self.plan._replace(circles=circles), start, self.free)
         tuned = self.warmup.run(plan, start)
         if self.driver is None:
             return self._sample(tuned, self._thinning(tuned))
         if tuned.window is not None and tuned.window.rate("undefined") > 0:
             highest = tuned.window.statistics["lp"].max()
-            faults.check_gradient_near(flat, search.probe, tuned.window.position, highest)
+            faults.check_gradient_near(self.flat, probe, tuned.window.position, highest)
         if tuned.walled > _WALLED:
             tuned = self._switch(tuned)
+
         outcome = self._sample(tuned, self._thinning(tuned))
-        for attempt in range(_REPAIRS):
-            status = Status(int(outcome.diagnosis.code))
-            if outcome.recording.interrupted or status & _HOPELESS or not status & _REPAIRABLE:
-                break
+        for _ in range(_REPAIRS):
             try:
-                repair = self._repair(outcome, attempt)
+                repair = self._repair(outcome)
             except KeyboardInterrupt:
                 break
             if repair is None:
@@ -155,34 +157,54 @@ class Run:
         recording = record(
             self.runner, self.flat.layout, plan, plan.start(tuned.state), self.settings.draws, work
         )
-        return judge(recording, self.circles)
+        outcome = judge(recording, self.circles)
+        if self.driver and outcome.diagnosis.code & Status.NOT_CONVERGED:
+            return _with_runaways(outcome, self.flat, self.warmup.growth > _RUNAWAY)
+        return outcome
 
-    def _repair(self, outcome: Outcome, attempt: int) -> tuple[Tuned, int] | None:
+    def _repair(self, outcome: Outcome) -> tuple[Tuned, int] | None:
         """A retuned kernel and a thinning that should do better, or None if nothing would."""
-        recording, diagnosis, _ = outcome
-        plan, state = recording.continuation.plan, recording.continuation.chains.state
-        kernel, old_thin = plan.kernel, int(plan.thin)
-        retune = self.settings.warmup is None
-        if not retune and self.settings.thin is not None:
+        (_, stats, continuation, _), diagnosis, _ = outcome
+        status, settings = Status(int(diagnosis.code)), self.settings
+        if status & _HOPELESS or not status & _REPAIRABLE:
             return None
-        if diagnosis.code & Status.DIVERGED and self.free.step_size:
+        # More warm-up can move a chain out of a mode that holds no mass, but cannot weigh two.
+        apart = bool(status & Status.SEPARATE_MODES)
+        if apart and np.ptp(stats["lp"].mean(axis=1)) < 10:
+            return None
+        if settings.warmup is not None and (apart or settings.thin is not None):
+            return None
+
+        plan, state = continuation.plan, continuation.chains.state
+        kernel, thin, stride = plan.kernel, int(plan.thin), plan.kernel.stride(self.size)
+        if status & Status.DIVERGED and self.free.step_size:
             assert isinstance(kernel, ScaledKernel) and kernel.target_acceptance is not None
-            target = as_float(1 - (1 - kernel.target_acceptance) / 3)
-            plan = plan._replace(kernel=replace(kernel, target_acceptance=target))
-        steps = np.mean(recording.stats.get("n_steps", old_thin)) / old_thin
-        tuned = Tuned(plan, state, steps=steps)
-        if retune:
-            tuned = self.warmup.resume(
-                plan, state, 150 * math.ceil(old_thin / kernel.stride(self.size))
-            )
-        if self.settings.thin is not None:
-            return tuned, self.settings.thin
+            stricter = as_float(1 - (1 - kernel.target_acceptance) / 3)
+            plan = plan._replace(kernel=replace(kernel, target_acceptance=stricter))
+        tuned = Tuned(plan, state, steps=np.mean(stats.get("n_steps", thin)) / thin)
+        if settings.warmup is None:
+            tuned = self.warmup.resume(plan, state, 150 * math.ceil(thin / stride))
+        if apart or settings.thin is not None:
+            return tuned, thin
         # Aim well past the bar, so that the next run does not pass it by luck.
         shortfall = 3 * diagnosis.wanted_ess / max(np.nan_to_num(diagnosis.mixing.ess).min(), 1)
-        least = 2 if diagnosis.code & (_REPAIRABLE & ~Status.DIVERGED) else 1
-        wanted = old_thin * np.clip(shortfall, least, 8)
-        affordable = max(_REPAIR_BUDGET / tuned.steps, 32 * (kernel.stride(self.size) - 1), 1)
-        return tuned, math.ceil(min(wanted, affordable))
+        least = 2 if status & _REPAIRABLE & ~Status.DIVERGED else 1
+        affordable = max(_REPAIR_BUDGET / tuned.steps, 32 * (stride - 1), 1)
+        return tuned, math.ceil(min(thin * np.clip(shortfall, least, 8), affordable))
+
+
+def _with_runaways(outcome: Outcome, flat: FlatModel, runaway: np.ndarray) -> Outcome:
+    """Mark the parameters of these unconstrained coordinates as improper, if the prior may be."""
+    if not flat.model.prior.unnormalized:
+        return outcome
+    pairs = zip(flat.free.split(runaway), flat.layout.shapes, strict=True)
+    found = flat.layout.join(
+        [x if x.shape == shape else np.full(shape, x.any()) for x, shape in pairs]
+    )
+    old = outcome.diagnosis
+    culprits = old.culprits | {Status.IMPROPER: old.culprits[Status.IMPROPER] | found}
+    code = old.code | flag(found.any(), Status.IMPROPER)
+    return outcome._replace(diagnosis=old._replace(code=code, culprits=culprits))
 
 
 def judge(recording: Recording, circles: Circles | None) -> Outcome:

@@ -94,12 +94,12 @@ class Survey(NamedTuple):
 
 def survey(program: Program, offsets: Array) -> Survey:
     computed = split(program).compute(program)
-    typical = jax.vmap(lambda offset: program.evaluate(["typical"], offset)[0])(offsets)
+    flat = offsets.reshape(-1, offsets.shape[-1])
+    typical = jax.vmap(lambda u: program.evaluate(["typical"], u)[0])(flat).reshape(offsets.shape)
     if "periods" not in program.names:
         return Survey(computed, typical, None, None)
     *both, periods = program.evaluate(
-        ["natural_periods", "middle", "periods"],
-        jnp.zeros(program.graph.shape(program.graph.inputs[-1]).shape),
+        ["natural_periods", "middle", "periods"], jnp.zeros(flat.shape[1])
     )
     return Survey(computed, typical, Circles(*both), Circles(periods, 0 * periods))
 

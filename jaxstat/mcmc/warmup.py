@@ -43,10 +43,9 @@ _MAIN = (
 )
 _LAST = Stage(40, 1024, 0.04)
 _TRACED_LENGTH = 50
-# A window has a fixed cost, so where gradients are this cheap a longer one costs little more.
-_CHEAP_SECONDS, _CHEAP_FACTOR = 1.5e-6, 4
+_FREE_SECONDS, _SECONDS_PER_COORDINATE = 2e-3, 5e-9
 # A window keeps about this many numbers, however long it is.
-_WINDOW_NUMBERS = 2**20
+_WINDOW_NUMBERS = 2**19
 # Directions are worth their cost to a low-rank metric only if transitions take more steps.
 _STEPS_FOR_DIRECTIONS = 4.5
 
@@ -92,6 +91,12 @@ class Warmup:
         self.unit = stride * max(1, 4 // self.chains)
         self.directions = runner.driver is None or stride > 1
         self.steps = 1.0
+        self._spreads: list[np.ndarray] = []
+
+    @property
+    def growth(self) -> np.ndarray:
+        """How many times each coordinate's spread has grown since the early windows."""
+        return self._spreads[-1] / self._spreads[0] if self._spreads else np.ones(self.size)
 
     def run(self, plan: Plan, start: Start) -> Tuned:
         if self.length == 0:
@@ -99,34 +104,34 @@ class Warmup:
         if self.runner.driver is None:
             return self._traced(plan, start.state)
         early = () if start.trusted else _EARLY if start.factor is None else _EARLY[-1:]
-        cheap = self.runner.density.split.seconds < _CHEAP_SECONDS and self.size <= 100
-        factor = _CHEAP_FACTOR if cheap else 1
-        stages = [*early, *(s._replace(length=factor * s.length) for s in (*_MAIN, _LAST))]
-        stages = [stage._replace(length=self.unit * stage.length) for stage in stages]
+        stages = [s._replace(length=self.unit * s.length) for s in (*early, *_MAIN, _LAST)]
         *stages, last = stages if self.length is None else _shortened(stages, self.length)
 
         state, earliest = start.state, len(early) + (1 if start.factor is not None else 2)
         for i, stage in enumerate(stages):
             previous = self.steps
-            plan, window, change, regrouped = self._stage(plan, state, stage)
-            state = window.state
+            plan, state, settled = self._stage(plan, state, self._lengthened(stage))
             improving = 8 < self.steps < 0.6 * previous
-            may_stop = self.length is None and i >= earliest and not (regrouped or improving)
-            if may_stop and adaptation.settled(window, change):
+            if self.length is None and i >= earliest and settled and not improving:
                 break
-        return self._finish(plan, state, last)
+        return self._finish(plan, state, self._lengthened(last))
 
     def resume(self, plan: Plan, state: State, length: int) -> Tuned:
         """Two more windows of this many strides, for a run that turned out to need them."""
         self.directions = True
         for _ in range(2):
-            plan, window, _, _ = self._stage(
-                plan, state, _MAIN[-1]._replace(length=self.unit * length)
-            )
-            state = window.state
+            plan, state, _ = self._stage(plan, state, _MAIN[-1]._replace(length=self.unit * length))
         return self._finish(
             plan, state, _LAST._replace(length=self.unit * max(length // 2, _LAST.length))
         )
+
+    def _lengthened(self, stage: Stage) -> Stage:
+        """A window has a fixed cost, so where transitions are cheap a longer one costs no more."""
+        seconds = self.runner.density.split.seconds + _SECONDS_PER_COORDINATE * self.size
+        affordable = int(_FREE_SECONDS / (self.chains * self.steps * seconds))
+        if self.length is not None or stage.early:
+            return stage
+        return stage._replace(length=min(max(affordable, stage.length), 4 * stage.length))
 
     def _traced(self, plan: Plan, state: State) -> Tuned:
         """Under a user's ``jit``: equal windows, so that one copy of the kernel serves them all."""
@@ -136,17 +141,14 @@ class Warmup:
             length = max(2, self.length // (len(stages) + 1))
 
         def advance(loop: tuple[Plan, State], stage: list[AnyArray]) -> tuple:
-            plan, window, _, _ = self._stage(*loop, Stage(length, *stage))
-            return (plan, window.state), None
+            return self._stage(*loop, Stage(length, *stage))[:2], None
 
         columns = [np.array(column) for column in zip(*stages, strict=True)]
         (plan, state), _ = jax.lax.scan(advance, (plan, state), columns[1:])
         return self._finish(plan, state, _LAST._replace(length=length))
 
-    def _stage(
-        self, plan: Plan, state: State, stage: Stage
-    ) -> tuple[Plan, Window, AnyArray, AnyArray]:
-        """One window, and the retuning after it. Also the metric's change, and if a chain was moved."""
+    def _stage(self, plan: Plan, state: State, stage: Stage) -> tuple[Plan, State, bool]:
+        """One window, the retuning after it, and whether that found little to change."""
         plan, window = self._window(plan, state, stage)
         lagging, best = adaptation.stragglers(window)
         # An early chain may be low only because it is still on its way to a mode of its own.
@@ -161,7 +163,8 @@ class Warmup:
                 plan.kernel, window, self.free, stage.early, self.directions
             )
             plan = plan._replace(kernel=kernel)
-        return plan, window, change, lagging.any()
+        judged = self.runner.driver is not None and not (stage.early or lagging.any())
+        return plan, window.state, judged and adaptation.settled(window, change, self.stride)
 
     def _finish(self, plan: Plan, state: State, stage: Stage) -> Tuned:
         """Settle the step size under the final metric, and measure how well the kernel mixes."""
@@ -180,7 +183,7 @@ class Warmup:
 
     def _window(self, plan: Plan, state: State, stage: Stage) -> tuple[Plan, Window]:
         room = max(_WINDOW_NUMBERS // (self.chains * self.size), 64 // self.chains, 8)
-        thin = max(math.ceil(stage.length / room), min(self.stride, math.ceil(stage.length / 8)))
+        thin = max(math.ceil(stage.length / room), min(self.stride, stage.length // 8), 1)
         plan = plan.following(thin, stage.gain * self.free.step_size)
         most_steps = namespace(stage.most_steps).asarray(stage.most_steps, np.int32)
         cautious = plan._replace(kernel=plan.kernel.cautious(most_steps, stage.early))
@@ -191,6 +194,8 @@ class Warmup:
         window = Window.of(plan, phase.state.state, phase.records)
         if self.runner.driver is not None:
             self.steps = float(window.rate("n_steps", otherwise=1.0))
+            if not stage.early:
+                self._spreads[1:] = [np.ptp(window.position[:, ::4], axis=(0, 1))]
         return adaptation.recentre(plan, window)
 
 
@@ -199,7 +204,7 @@ def _keep(record: Record) -> Record:
 
 
 def _shortened(stages: list[Stage], total: int) -> list[Stage]:
-    """The first stages and the last, with lengths in the usual proportions that add up to ``total``."""
+    """The first stages and the last, in their usual proportions and ``total`` long in all."""
     while len(stages) > 4 and sum(stage.length for stage in stages) > total:
         del stages[-2]
     whole = sum(stage.length for stage in stages)

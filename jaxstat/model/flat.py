@@ -16,6 +16,7 @@ from jaxstat.model.prior import Free, Scalar
 from jaxstat.model.tree_prior import prior_like
 from jaxstat.runtime.arrays import Packed, as_float, is_traced
 from jaxstat.runtime.layout import Layout
+from jaxstat.runtime.module import Module
 from jaxstat.runtime.precision import float_dtype
 from jaxstat.runtime.program import Program
 
@@ -35,7 +36,7 @@ def as_parameters(init: PyTree) -> PyTree:
     return jax.tree.map(convert, as_data(init))
 
 
-class FlatModel(eqx.Module):
+class FlatModel(Module):
     """The parts of a model, each apart, in natural coordinates x or unconstrained coordinates u."""
 
     model: Model
@@ -63,7 +64,7 @@ class FlatModel(eqx.Module):
 
     @property
     def free(self) -> Layout:
-        return self.model.prior.free
+        return self.model.memory["free"]
 
     def log_prior(self, x: Natural) -> Scalar:
         """Cut by the constraint, but not renormalised."""

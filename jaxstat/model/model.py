@@ -23,6 +23,7 @@ from jaxstat.model.tracing import call, entries_read
 from jaxstat.model.tree_prior import TreePrior
 from jaxstat.runtime.arrays import Packed, as_float, is_traced
 from jaxstat.runtime.layout import Layout
+from jaxstat.runtime.module import Module
 
 _MASS_NUMBERS = 2**22
 
@@ -35,7 +36,7 @@ class _Memory(dict[Any, Any]):
     __hash__ = object.__hash__  # type: ignore[assignment]
 
 
-class Model(eqx.Module):
+class Model(Module):
     """A likelihood, written as a pure JAX function, and a prior.
 
     Like a jitted function, a model is frozen once used: it goes on using the values that its
@@ -69,7 +70,7 @@ class Model(eqx.Module):
             raise TypeError("A Model's likelihood and constraint must be functions.")
         prior = prior if isinstance(prior, Prior) else TreePrior(prior)
         self._parts = Packed((likelihood, prior, constraint))
-        self.memory = _Memory(layout=prior.layout)
+        self.memory = _Memory(layout=prior.layout, free=prior.free)
 
     @property
     def likelihood(self) -> Callable[..., Any]:
@@ -87,10 +88,6 @@ class Model(eqx.Module):
     def layout(self) -> Layout:
         """The parameters' names and shapes."""
         return self.memory["layout"]
-
-    def __hash__(self) -> int:
-        # jax.jit(model.log_posterior) hashes the model, and arrays have no hash.
-        return hash(self.memory)
 
     def __repr__(self) -> str:
         name = getattr(self.likelihood, "__name__", type(self.likelihood).__name__)

@@ -13,12 +13,13 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from jaxstat.dist import Uniform
 from jaxstat.model.tracing import call
 from jaxstat.runtime.layout import Layout
+from jaxstat.runtime.module import Module
 
 Scalar = Float[Array, ""]
 Free = Float[Array, " free"]
 
 
-class Prior(eqx.Module):
+class Prior(Module):
     """A prior over flat vectors.
 
     Attributes:

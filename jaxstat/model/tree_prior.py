@@ -15,6 +15,7 @@ from jaxstat.model.observations import is_foreign_law
 from jaxstat.model.prior import Free, Prior, Scalar
 from jaxstat.model.tracing import call
 from jaxstat.runtime.layout import Layout, path_name
+from jaxstat.runtime.module import Module
 from jaxstat.runtime.precision import float_dtype
 from jaxstat.runtime.table import listed
 
@@ -189,7 +190,7 @@ class _Unknown:
     """A parameter that has no value yet. Any use of it raises."""
 
 
-class _Facts(eqx.Module):
+class _Facts(Module):
     shape: tuple[int, ...] = eqx.field(static=True)
     free_shape: tuple[int, ...] = eqx.field(static=True)
     normalized: bool = eqx.field(static=True)

@@ -70,7 +70,7 @@ class Curvature(NamedTuple):
         scale: the width of the function along each coordinate.
         factor: F such that F F' is the inverse of the modified Hessian. Its first column is the
             direction of least (or most negative) curvature.
-        log_volume: the log of F's determinant.
+        log_volume: the log of F's determinant; NaN if the Hessian was not finite.
         positive: whether the Hessian was positive definite as it came.
         saddle: whether it had a clearly negative eigenvalue.
     """
@@ -88,13 +88,16 @@ class Curvature(NamedTuple):
         diagonal = xp.abs(hessian.diagonal(0, 1, 2))
         scale = xp.where((diagonal > 0) & (diagonal < np.inf), diagonal**-0.5, fallback_scale)
         unit = scale[..., None] * hessian * scale[:, None]
-        eigenvalues, vectors = xp.linalg.eigh(xp.where(xp.isfinite(unit), unit, 0))
+        finite = xp.isfinite(unit)
+        eigenvalues, vectors = xp.linalg.eigh(xp.where(finite, unit, 0))
         floor = 64 * float(np.finfo(hessian.dtype).eps)
         widths = xp.maximum(xp.abs(eigenvalues), floor) ** -0.5
         return cls(
             scale=scale,
             factor=scale[..., None] * vectors * widths[:, None],
-            log_volume=xp.log(scale * widths).sum(axis=1),
+            log_volume=xp.where(
+                finite.all(axis=(1, 2)), xp.log(scale * widths).sum(axis=1), np.nan
+            ),
             positive=eigenvalues[:, 0] > floor,
             saddle=eigenvalues[:, 0] < -(floor**0.5),
         )

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxstat.optimize.curvature import Cost, Curvature, Objective, Points
 from jaxstat.optimize.line_search import line_search
 from jaxstat.runtime.arrays import AnyArray, as_float, namespace, select_rows
+from jaxstat.runtime.module import Module
 from jaxstat.runtime.precision import matmul
 from jaxstat.runtime.status import Result, Status, flag
 from jaxstat.runtime.table import MOST_ROWS, Table, Tabulated
@@ -60,7 +61,7 @@ class Minimum(Tabulated, Result):
         return Table(title, ["", "position"], rows)
 
 
-class Newton(eqx.Module):
+class Newton(Module):
     """Minimise by steps of -t |H|^-1 g.
 
     |H| is the Hessian with each eigenvalue replaced by its magnitude, so a step always leads

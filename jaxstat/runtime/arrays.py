@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
+from jaxstat.runtime.module import Module
 from jaxstat.runtime.precision import float_dtype
 
 T = TypeVar("T")
@@ -47,6 +48,13 @@ def as_float(value: Any) -> AnyArray:
     if is_traced(value):
         return jnp.asarray(value, float_dtype())
     return np.array(value, float_dtype())
+
+
+def to_host(tree: T) -> T:
+    """The pytree with NumPy arrays for JAX ones. On a CPU they share their memory."""
+    return jax.tree.map(
+        lambda leaf: np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf, tree
+    )
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
@@ -98,7 +106,7 @@ def shareable_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return raw[offset : offset + size].view(dtype).reshape(shape)
 
 
-class Packed(eqx.Module):
+class Packed(Module):
     """Any pytree, held so that its arrays are the only leaves and the rest is static."""
 
     arrays: list[AnyArray]

@@ -6,7 +6,7 @@ from jaxstat.runtime.arrays import AnyArray, namespace
 
 
 class Circles(NamedTuple):
-    """For each coordinate of a flat vector, its period (0 if it has none) and where it is centred."""
+    """Each coordinate's period (0 if it has none), and the middle of the turn it is kept in."""
 
     periods: AnyArray
     centre: AnyArray

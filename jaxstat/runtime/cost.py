@@ -1,4 +1,4 @@
-"""A rough price for traced operations. It comes from shapes alone, so it is the same on every run."""
+"""A rough price for traced operations. It comes from shapes alone, so it never varies."""
 
 import math
 from collections.abc import Iterable

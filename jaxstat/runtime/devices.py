@@ -1,12 +1,13 @@
 """Compiling in the background, and running one compiled function on every core."""
 
+import contextlib
 import functools
+import gc
 import itertools
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -16,8 +17,12 @@ from jaxtyping import PyTree
 # Handing work to another thread takes about this long.
 _HANDOVER_SECONDS = 2e-4
 # These passes split sums into stages and hand products to a threaded library. On arrays that fit in
-# a core's cache, plain loops compile faster and run up to twice as fast. XLA ignores unknown names.
-_PLAIN = {"xla_disable_hlo_passes": "tree_reduction_rewriter,dot-library-rewriter"}
+# a core's cache, plain loops compile faster and run up to twice as fast, even at LLVM's lower
+# optimisation level. XLA ignores the name of a pass that it does not have.
+_PLAIN = {
+    "xla_disable_hlo_passes": "tree_reduction_rewriter,dot-library-rewriter",
+    "xla_backend_optimization_level": 1,
+}
 _PLAIN_SIZE = 2**18
 
 
@@ -38,8 +43,23 @@ def map_lanes(function: Callable[[Any], Any], lanes: PyTree) -> PyTree:
     return jax.lax.map(function, lanes) if on_cpu() else jax.vmap(function)(lanes)
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """For modest algebra on the host. BLAS threads would go on spinning, on cores that chains need."""
+@contextlib.contextmanager
+def collection_deferred() -> Iterator[None]:
+    """For tracing and lowering, whose many small objects set off a full garbage collection.
+
+    That takes as long as tracing a small model. Deferred, it runs while XLA compiles.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def one_blas_thread() -> contextlib.AbstractContextManager[Any]:
+    """For modest algebra on the host. BLAS threads would spin on, using the chains' cores."""
     return _blas().limit(limits=1)
 
 
@@ -69,9 +89,7 @@ class Compiled:
             return outputs
 
         lowered = jax.jit(flat).lower(*(jax.ShapeDtypeStruct(*type_) for type_ in types))
-        self._executable = _pool().submit(
-            lowered.compile, (_PLAIN if plain else {}) | eval(os.environ.get("XO", "{}"))
-        )
+        self._executable = _pool().submit(lowered.compile, _PLAIN if plain else None)
         self._seconds_per_work = 0.0
 
     def __call__(self, shared: PyTree, own: PyTree) -> PyTree:

@@ -1,4 +1,4 @@
-"""The one run loop: compiled ``lax.scan`` chunks, a progress bar, and Ctrl-C that keeps the work.
+"""The one run loop: compiled chunks of a scan, a progress bar, and Ctrl-C that keeps the work.
 
 A run is a sequence of phases, each a number of steps. All that a step depends on, its counter
 included, is in the state. So a chunk may stop after any step without changing the result, and the
@@ -6,6 +6,7 @@ state and records between two chunks are all that a checkpoint has to hold.
 """
 
 import contextlib
+import functools
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from jax import lax
 from jaxtyping import PyTree
 
 from jaxstat.runtime.arrays import AnyArray, is_traced, shareable_empty
@@ -26,14 +28,33 @@ _QUIET_SECONDS = 1.0
 def scan_chunk(
     step: Callable[[State, AnyArray], tuple[State, PyTree]],
     state: State,
-    count: AnyArray,
+    row: PyTree,
     size: int,
+    count: AnyArray,
+    thin: AnyArray = 1,
 ) -> tuple[State, PyTree]:
-    """Scan ``step(state, active)`` over a chunk of fixed size, whose first ``count`` are active.
+    """A scan with room for ``size`` rows, which fills ``count`` of them, ``thin`` steps to a row.
 
-    An inactive step must leave the state as it is. One compiled program then serves every count.
+    ``step(state, fresh)`` is told whether it is the first of a row, and its last output for each
+    row is kept. ``row`` gives that output's shapes.
+
+    This is the loop that ``lax.scan`` lowers to, with its length as an argument. One program then
+    serves every count and thinning, and it compiles a fifth faster than a scan round a second loop.
     """
-    return jax.lax.scan(step, state, jax.lax.iota(np.int32, size) < count)
+
+    def body(i: AnyArray, loop: tuple[State, PyTree]) -> tuple[State, PyTree]:
+        state, output = step(loop[0], lax.eq(lax.rem(i, thin), np.int32(0)))
+        place = functools.partial(
+            lax.dynamic_update_index_in_dim,
+            index=lax.div(i, thin),
+            axis=0,
+            allow_negative_indices=False,
+        )
+        return state, jax.tree.map(place, loop[1], output)
+
+    thin = lax.convert_element_type(thin, np.int32)
+    rows = jax.tree.map(lambda like: lax.full((size, *like.shape), 0, like.dtype), row)
+    return lax.fori_loop(np.int32(0), thin * count, body, (state, rows))
 
 
 class Phase(NamedTuple):
@@ -115,7 +136,7 @@ def supervised(inputs: PyTree, progress: bool) -> Iterator[Driver | None]:
     Inputs that a ``jit`` captured look concrete, but the output of any operation there is a tracer.
     """
     if is_traced((inputs, jax.device_put(np.False_))):
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
             yield None
         return
     driver = Driver(progress)

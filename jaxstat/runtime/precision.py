@@ -22,4 +22,6 @@ def float_dtype() -> np.dtype:
 
 def matmul(left: ArrayLike, right: ArrayLike) -> Array:
     """``left @ right`` at full precision, where a GPU would otherwise use TF32."""
-    return jnp.matmul(left, right, precision="highest")
+    # A CPU's default is already full, and asking it for more stops its loops from vectorising.
+    on_cpu = jax.default_backend() == "cpu"
+    return jnp.matmul(left, right, precision="default" if on_cpu else "highest")

@@ -9,9 +9,10 @@ from jaxtyping import Array, PyTree
 
 from jaxstat.runtime.arrays import AnyArray, replace
 from jaxstat.runtime.graph import Graph, evaluate, needed
+from jaxstat.runtime.module import Module
 
 
-class Program(eqx.Module):
+class Program(Module):
     """A frozen trace of ``function(context, *arguments)``, which returns named arrays.
 
     The arrays of the context (data, prior constants) and those that the function captured are

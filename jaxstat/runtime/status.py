@@ -23,11 +23,10 @@ class Status(enum.IntFlag):
     SEPARATE_MODES = 16
     DIVERGED = 32
     UNDEFINED_DENSITY = 64
-    HEAVY_TAILS = 128
-    IMPROPER = 256
-    STUCK = 512
-    LOW_PRECISION = 1024
-    INTERRUPTED = 2048
+    IMPROPER = 128
+    STUCK = 256
+    LOW_PRECISION = 512
+    INTERRUPTED = 1024
 
     def __str__(self) -> str:
         return (self.name or "").lower().replace("_", " ").replace("|", ", ")

@@ -231,7 +231,7 @@ def test_a_changed_global_gives_the_new_answer(agrees, compilations):
     CENTRE[:] = 30, 40
     agrees(js.sample(near_the_centre, init=np.zeros(2), key=0).summary()["x"], [30, 40], 1)
     assert not compilations
-    for CENTRE in 5.0, -5.0:  # noqa: B020
+    for CENTRE in 5.0, -5.0:
         agrees(js.sample(near_the_centre, init=np.zeros(2), key=0).summary()["x"], CENTRE, 1)
 
 
