@@ -20,7 +20,7 @@ from benchmarks.timing import Limits, time_run
 
 NEAR_LEAD = 0.7  # the share of the leading rate that keeps a peer in the race
 CAP_SECONDS = 60.0
-LIBRARIES = ("jaxstat", "jax", "equinox", "optax", "numpyro", "blackjax", "nutpie", "arviz_stats")
+LIBRARIES = ("jaxstat", "jax", "equinox", "numpyro", "blackjax", "nutpie", "arviz_stats")
 
 
 class Race:

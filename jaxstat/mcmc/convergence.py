@@ -10,7 +10,7 @@ from jaxstat.runtime.arrays import AnyArray, namespace
 from jaxstat.runtime.circles import Circles
 from jaxstat.runtime.status import Status, flag
 
-# The share of transitions that may diverge, or meet an undefined density.
+# How many moves for each draw may meet an undefined density, as overflow far out can make them.
 _TOLERATED = 1e-3
 _BATCHES_PER_HALF = 20
 _BLOCK_NUMBERS = 2**17
@@ -90,9 +90,9 @@ def diagnose(
     code = flag(stuck, Status.STUCK)
     for status, found in culprits.items():
         code = code | flag(found.any(), status)
-    for status, name in (Status.DIVERGED, "diverging"), (Status.UNDEFINED_DENSITY, "undefined"):
-        if name in stats:
-            code = code | flag(stats[name].mean() > _TOLERATED, status)
+    code = code | flag(xp.any(xp.asarray(stats.get("diverging", False))), Status.DIVERGED)
+    undefined = xp.mean(xp.asarray(stats.get("undefined", 0)))
+    code = code | flag(undefined > _TOLERATED, Status.UNDEFINED_DENSITY)
     return Diagnosis(code, mixing, wanted, culprits)
 
 

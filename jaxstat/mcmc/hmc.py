@@ -23,8 +23,8 @@ _B = 0.2
 _TOLERANCE = 2.0
 # The error that a vetoed move is given: never accepted, and not a divergence.
 _VETO = DIVERGENCE
-_REFINEMENTS, _NAN_REFINEMENTS = 5, 2
-_MOST_STEPS = 1024
+_REFINEMENTS, _NAN_REFINEMENTS = 8, 2
+_MOST_STEPS, _MOST_REFINED_STEPS = 1024, 4096
 _LEAST_JITTER = 0.25
 
 
@@ -53,7 +53,7 @@ class HMC(ScaledKernel):
     time of w pi / 2. Warm-up measures the widths that the metric leaves, sets the mean time by the
     widest, and spreads the times so that the narrower ones cannot resonate.
 
-    Where the energy error is large, the trajectory is repeated with half the step, up to five
+    Where the energy error is large, the trajectory is repeated with half the step, up to eight
     times. To keep detailed balance, the move is then accepted only if the way back would have
     needed the same halvings.
 
@@ -131,7 +131,8 @@ class HMC(ScaledKernel):
             unstable = jnp.isnan(end.state.log_density) & (level < _NAN_REFINEMENTS)
             coarse = unstable | (finite & (jnp.abs(error) > _TOLERANCE))
 
-            found = ~search.checking & (~coarse | (level == self.refinements))
+            finest = (level == self.refinements) | (steps * parts > _MOST_REFINED_STEPS)
+            found = ~search.checking & (~coarse | finest)
             checking = search.checking | found
             # If the way back would have made do with a coarser step, the move cannot be undone.
             vetoed = search.checking & ~coarse

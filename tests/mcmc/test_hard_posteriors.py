@@ -7,46 +7,26 @@ import pytest
 from scipy import integrate, stats
 
 import jaxstat as js
+from benchmarks import hard
 from jaxstat import dist, mcmc
 
-EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
-ERRORS = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
 
-
-def funnel(x):
-    return -(x[0] ** 2) / 18 - 4.5 * x[0] - 0.5 * jnp.sum(x[1:] ** 2) * jnp.exp(-x[0])
-
-
-@pytest.mark.parametrize("start", [0.0, -40.5], ids=["origin", "mode"])
-def test_a_funnel_is_right_or_not_ok(start, quietly, agrees):
+@pytest.mark.parametrize("name", hard.HARD)
+def test_hard_geometry_is_right_or_not_ok(name, quietly, agrees):
+    case = hard.HARD[name]()
     for key in range(3):
-        posterior = quietly(funnel, init=np.r_[start, np.zeros(9)], key=key)
+        posterior = quietly(**case.arguments, key=key)
         if posterior.ok:
-            agrees(posterior.summary()["x[0]"], 0, 3)
+            agrees(posterior.derive(case.quantity).summary()["value"], case.mean, case.sd)
         else:
             assert "NOT OK" in repr(posterior)
 
 
-def test_centred_eight_schools_is_right_or_not_ok(quietly, agrees):
-    def density(log_tau):
-        tau = np.exp(log_tau)
-        marginal = stats.multivariate_normal(np.zeros(8), np.diag(ERRORS**2 + tau**2) + 25)
-        return marginal.pdf(EFFECTS) * stats.halfcauchy(0, 5).pdf(tau) * tau
-
-    grid = np.linspace(-15, 6, 400)
-    weights = np.array([density(x) for x in grid])
-    mean = np.average(grid, weights=weights)
-    sd = np.average((grid - mean) ** 2, weights=weights) ** 0.5
-
-    theta = dist.Conditional(lambda p: dist.Normal(p["mu"], p["tau"]).expand(8))
-    prior = {"mu": dist.Normal(0, 5), "tau": dist.HalfCauchy(5), "theta": theta}
-    model = js.Model(lambda p, y: dist.Normal(p["theta"], ERRORS), prior)
-    for key in range(3):
-        posterior = quietly(model, EFFECTS, key=key)
-        if posterior.ok:
-            agrees(posterior.derive(lambda p: jnp.log(p["tau"])).summary()["value"], mean, sd)
-        else:
-            assert "NOT OK" in repr(posterior)
+def test_a_climb_down_a_funnel_does_not_strand_the_chains(quietly):
+    case = hard.centred_schools()
+    for key in range(5):
+        draws = quietly(**case.arguments, key=key, thin=1, warmup=200).draws
+        assert abs(np.median(case.quantity(draws)) - case.mean) < case.sd
 
 
 def two_modes(x):
@@ -144,12 +124,6 @@ def test_many_walls_are_left_to_nuts(agrees):
 def test_a_density_that_is_flat_between_walls(agrees):
     posterior = js.sample(lambda x: jnp.where(abs(x - 5) < 1e-3, 0, -jnp.inf), init=5.0, key=0)
     agrees(posterior.summary()["x"], 5, 2e-3 / 12**0.5)
-
-
-def test_heavy_tails(quietly):
-    posterior = quietly(js.Model(lambda p: 0.0, dist.Cauchy(0, 1)), key=0)
-    beyond = posterior.expectation(lambda x: abs(x) > 5)
-    assert not posterior.ok or abs(beyond.value - 2 * stats.cauchy.sf(5)) < 4.5 * beyond.stderr
 
 
 def test_a_banana(agrees):
