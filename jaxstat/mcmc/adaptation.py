@@ -10,8 +10,11 @@ from jaxstat.mcmc.chains import Plan, Record
 from jaxstat.mcmc.hmc import HMC
 from jaxstat.mcmc.kernel import Kernel, ScaledKernel, State
 from jaxstat.mcmc.metric import Metric
-from jaxstat.mcmc.metric_fit import Draws, fit_scale, refit
+from jaxstat.mcmc.metric_fit import Draws, refit
 from jaxstat.runtime.arrays import AnyArray, as_float, namespace, replace
+
+# Without gradients, conditional widths are taken to be at least this share of marginal ones.
+_CONDITIONAL = 0.1
 
 
 class Free(NamedTuple):
@@ -66,17 +69,24 @@ def stragglers(window: Window) -> tuple[AnyArray, AnyArray]:
     margin = 10 + 3 * math.sqrt(size)
     if xp is np and np.ptp(heights) < margin:
         return np.zeros(len(heights), bool), 0
-    late = _centred(window, slice(length // 2, None))
-    widths = fit_scale(late, slack=100.0, otherwise=np.finfo(heights.dtype).tiny)
-    masses = heights + xp.log(widths).sum(axis=-1)
-    best = xp.argmax(masses)
-    return (masses < masses[best] - margin) & (heights < heights[best] - margin), best
+    late = slice(length // 2, None)
+    # A mode's log volume is at most the sum of its marginal log widths, and at least that of its
+    # conditional ones, which its gradients give. A chain is moved only if those bounds are apart.
+    marginal = window.position[:, late].std(axis=1)
+    conditional = _CONDITIONAL * marginal
+    if window.gradient is not None:
+        conditional = (window.gradient[:, late] ** 2).mean(axis=1) ** -0.5
+        conditional = xp.where(conditional < np.inf, conditional, marginal)
+    at_most = heights + xp.log(xp.maximum(marginal, conditional)).sum(axis=1)
+    at_least = heights + xp.log(xp.minimum(marginal, conditional)).sum(axis=1)
+    best = xp.argmax(at_least)
+    return (at_most < at_least[best] - margin) & (heights < heights[best] - margin), best
 
 
 def regroup(window: Window, lagging: AnyArray, best: AnyArray) -> Window:
     """The window as if each lagging chain had been the best one."""
     source = namespace(lagging).where(lagging, best, np.arange(len(lagging)))
-    return Window(*jax.tree.map(lambda x: x[source], window[:-1]), window.thin)
+    return jax.tree.map(lambda x: x[source], window._replace(thin=None))._replace(thin=window.thin)
 
 
 def pooled_step(window: Window) -> AnyArray:

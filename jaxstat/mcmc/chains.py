@@ -132,19 +132,19 @@ class Runner:
         chains: Chains,
         draws: int,
         keep: Callable[[Record], Any],
-        work: float = 1.0,
+        steps: float,
     ) -> Phase:
-        """Record ``keep`` of each of ``draws`` draws. ``work`` is the cost of one transition."""
+        """Record ``keep`` of each of ``draws`` draws. A transition takes about ``steps``."""
         if self.driver is None:
             chunk = _Chunk(self.density, plan, np.int32(draws), _Shape(draws, not self.coupled))
             chains, record = _advance(chunk, chains)
             return Phase(chains, keep(record), interrupted=False)
-        work *= float(plan.thin)
+        work = steps * float(plan.thin) * self.count * self.density.split.seconds
 
         def advance(chains: Chains, count: int) -> tuple[Chains, Any]:
             chunk = _Chunk(self.density, plan, np.int32(count), self.shape)
             groups = [_group(chains, group) for group in self.groups]
-            results = self.compiled.each(chunk, groups, work * count * self.count)
+            results = self.compiled.each(chunk, groups, work * count)
             draws = (..., slice(count), slice(None))
             parts = [(chains, keep(_group(record, draws))) for chains, record in results]
             return jax.tree.map(self._gather, *parts)
@@ -214,7 +214,6 @@ def _advance_lane(chunk: _Chunk, chain: Chains) -> tuple[Chains, Record]:
 def _steer(step_size: Array, quality: Array, kernel: ScaledKernel, gain: AnyArray) -> Array:
     """One Robbins-Monro step on the log of the step size."""
     aim = kernel.target_acceptance
-    assert aim is not None
     steered = step_size * lax.exp(gain * (quality - aim) / (aim * (1 - aim)))
     # A quality of NaN fails this comparison, and a gain of 0 passes it unchanged.
     return lax.select(steered <= lax.max(step_size, kernel.largest_step()), steered, step_size)

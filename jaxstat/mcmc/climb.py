@@ -41,7 +41,7 @@ def climb(probe: Probe, starts: State) -> Climb:
 
     def cost(points: AnyArray) -> tuple[AnyArray, AnyArray]:
         state = probe(points)
-        return -state.log_density, -state.gradient  # type: ignore[operator]
+        return -state.log_density, -state.gradient
 
     def advance(loop: tuple[NewtonState, Climb]) -> tuple[NewtonState, Climb]:
         newton, best = step(objective, loop[0]), loop[1]
@@ -63,3 +63,15 @@ def climb(probe: Probe, starts: State) -> Climb:
     guess = newton.curvature
     best = Climb(starts, guess.scale, guess.factor, -newton.value, guess.positive)
     return while_loop(lambda loop: loop[0].running.any(), advance, (newton, best))[1]
+
+
+def overstatement(probe: Probe, top: State, factor: AnyArray) -> AnyArray:
+    """How much too high Laplace's log mass may be, as it is by far on a flat-topped mode.
+
+    A Gaussian falls by 1/2 at one width along each axis. Where the density falls by more on both
+    sides, the width is smaller, by at most the square root of their ratio.
+    """
+    xp = namespace(factor)
+    heights = probe(top.position[None, None] + xp.stack([factor.T, -factor.T])).log_density
+    falls = top.log_density - xp.where(xp.isnan(heights), -np.inf, heights).max(axis=0)
+    return 0.5 * xp.log(xp.clip(2 * falls, 1, 1e30)).sum()

@@ -13,6 +13,8 @@ from jaxstat.runtime.status import Status, flag
 # How many moves for each draw may meet an undefined density, as overflow far out can make them.
 _TOLERATED = 1e-3
 _BATCHES_PER_HALF = 20
+# Chains that disagree although each has this many effective draws are in separate modes.
+_OWN_ESS = 50
 _BLOCK_NUMBERS = 2**17
 FEWEST_DRAWS = 8
 
@@ -71,7 +73,7 @@ def diagnose(
     """Judge draws, shaped ``(chains, draws, ...)``, and their statistics."""
     xp, (chains, draws) = namespace(*leaves), leaves[0].shape[:2]
     with np.errstate(all="ignore"):
-        parts = [_mixing(block) for block in blocks(leaves, circles)]
+        parts = [mixing_of(block) for block in blocks(leaves, circles)]
     mixing = Mixing(*(xp.concatenate(field) for field in zip(*parts, strict=True)))
     wanted = float(np.clip(chains * draws / 8, 50, 400))
     epsilon, largest = (getattr(np.finfo(leaves[0].dtype), name) for name in ("eps", "max"))
@@ -83,7 +85,9 @@ def diagnose(
     culprits = {
         Status.IMPROPER: runaway,
         Status.LOW_PRECISION: grainy | (epsilon * xp.abs(stats["lp"]).min() > 0.02),
-        Status.SEPARATE_MODES: (mixing.rhat > 1.1) & (mixing.own_ess > wanted) & disagreeing,
+        Status.SEPARATE_MODES: (mixing.rhat > 1.1)
+        & (mixing.own_ess > _OWN_ESS * chains)
+        & disagreeing,
         Status.NOT_CONVERGED: disagreeing,
         Status.FEW_EFFECTIVE_DRAWS: ~(mixing.ess >= wanted),
     }
@@ -105,7 +109,7 @@ def _rhat_limit(chains: int, draws: int, parameters: int) -> float:
     return max(1.01, math.sqrt(1 + (2 * quantile - 1) / (draws // 2)))
 
 
-def _mixing(x: AnyArray) -> Mixing:
+def mixing_of(x: AnyArray) -> Mixing:
     """From batch means of draws whose tails are clipped, which stands in for ranking them."""
     xp, (size, chains, draws) = namespace(x), x.shape
     stride = max(chains * draws // 256, 1) | 1

@@ -1,5 +1,6 @@
 """Finding what is wrong with a density, and naming it."""
 
+import math
 from typing import NoReturn
 
 import numpy as np
@@ -20,11 +21,11 @@ def refuse_start(flat: FlatModel, states: State) -> NoReturn:
     x = flat.constrain(states.position[finite.argmax()])
     flat.check_data(x)
     if finite.any():
-        _refuse_gradient(flat.free.labels, states.gradient[finite])  # type: ignore[index]
+        _refuse_gradient(flat.free.labels, states.gradient[finite])
     leaves = flat.layout.split(x)
     if flat.model.constraint is not None and not flat.model.allows(leaves):
         part = "The constraint is false"
-    elif not np.isfinite(log_prior := flat.model.prior.pull_back(states.position[0])[1]):
+    elif not math.isfinite(log_prior := flat.model.prior.pull_back(states.position[0])[1]):
         part = f"The log prior is {log_prior}"
     else:
         part = f"The log-likelihood is {states.log_density[0]}"

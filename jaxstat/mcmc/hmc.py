@@ -31,19 +31,19 @@ _LEAST_JITTER = 0.25
 class _Point(NamedTuple):
     state: State
     momentum: Vector
-    steps: Int[Array, ""]
+    steps: Int[AnyArray, ""]
 
 
 class _Search(NamedTuple):
     """The search for a step that is fine enough, and then the check that it is reversible."""
 
     origin: _Point
-    level: Int[Array, ""]
-    checking: Bool[Array, ""]
-    going: Bool[Array, ""]
+    level: Int[AnyArray, ""]
+    checking: Bool[AnyArray, ""]
+    going: Bool[AnyArray, ""]
     error: Scalar
     first_error: Scalar
-    steps: Int[Array, ""]
+    steps: Int[AnyArray, ""]
 
 
 class HMC(ScaledKernel):
@@ -70,8 +70,8 @@ class HMC(ScaledKernel):
         *("step_size", "n_steps", "diverging", "energy"),
     )
 
-    trajectory_length: AnyArray | None
-    jitter: AnyArray | None
+    trajectory_length: AnyArray
+    jitter: AnyArray
     most_steps: AnyArray
     refinements: AnyArray
 
@@ -96,7 +96,7 @@ class HMC(ScaledKernel):
         }
 
     def largest_step(self) -> AnyArray:
-        return 0.5 * self.trajectory_length * (1 + self.jitter)  # type: ignore[operator]
+        return 0.5 * self.trajectory_length * (1 + self.jitter)
 
     def cautious(self, most_steps: AnyArray, early: AnyArray) -> Self:
         # Far from the posterior energy errors are large at any step, so halving is wasted there.
@@ -111,7 +111,6 @@ class HMC(ScaledKernel):
         return replace(self, trajectory_length=QUARTER_TURN * widest, jitter=jitter)
 
     def transition(self, evaluate: Evaluate, state: State, noise: Noise) -> tuple[State, Info]:
-        assert self.trajectory_length is not None and self.step_size is not None
         for_momentum, for_time, for_accept = noise.split(3)
         momentum = for_momentum.normal(state.position.shape)
         lottery, spread = for_accept.uniform(), for_time.uniform()

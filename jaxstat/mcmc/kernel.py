@@ -26,7 +26,7 @@ class State(NamedTuple):
 
     position: AnyArray
     log_density: AnyArray
-    gradient: AnyArray | None = None
+    gradient: AnyArray = None
 
 
 Evaluate = Callable[[Vector], State]
@@ -79,6 +79,12 @@ class Kernel(Module):
 
     def init(self, log_density: LogDensity, position: Vector) -> State:
         """The state at a position."""
+        if isinstance(position, dict) or np.ndim(position) != 1 + self.coupled:
+            shape = "(walkers, d)" if self.coupled else "(d,)"
+            raise ValueError(
+                f"Used alone, {type(self).__name__} needs an array of shape {shape}, but got "
+                f"{position!r}. jax.flatten_util.ravel_pytree makes one from a pytree."
+            )
         evaluate, position = self._evaluator(log_density), jnp.asarray(as_float(position))
         return map_lanes(evaluate, position) if self.coupled else evaluate(position)
 
@@ -112,17 +118,20 @@ class Kernel(Module):
         return self
 
     def _evaluator(self, log_density: LogDensity) -> Evaluate:
+        def value(x: Vector) -> Scalar:
+            return as_float(jnp.asarray(log_density(x)))
+
         if self.uses_gradient:
-            return lambda x: State(x, *jax.value_and_grad(log_density)(x))
-        return lambda x: State(x, as_float(jnp.asarray(log_density(x))))
+            return lambda x: State(x, *jax.value_and_grad(value)(x))
+        return lambda x: State(x, value(x))
 
 
 class ScaledKernel(Kernel):
     """A kernel whose moves are shaped by a metric and sized by a step."""
 
-    step_size: AnyArray | None
+    step_size: AnyArray
     metric: Metric | str | None
-    target_acceptance: AnyArray | None
+    target_acceptance: AnyArray
 
     def __init__(
         self,

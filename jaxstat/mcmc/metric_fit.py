@@ -20,7 +20,7 @@ MOST_DENSE = 50
 _MOST_FULL_RANK = 256
 _MOST_LOW_RANK = 20_000
 _RANK = 32
-# BLAS keeps to one thread by itself on arrays smaller than this.
+# BLAS starts threads only for arrays larger than this, so below it there are none to hold back.
 _THREADED_SIZE = 8192
 _MOST_TRAINING_DRAWS = 256
 # Stretches within these factors of 1 are taken for noise. A low-rank direction has a price.
@@ -35,6 +35,13 @@ class Draws(NamedTuple):
 
     def scaled(self, scale: AnyArray) -> "Draws":
         return Draws(self.x / scale, None if self.g is None else self.g * scale)
+
+    def stretched(self, rows: AnyArray, stretch: AnyArray) -> "Draws":
+        """`scaled`, along orthonormal directions."""
+        x = self.x + (self.x @ rows.T * (1 / stretch - 1)) @ rows
+        return Draws(
+            x, None if self.g is None else self.g + (self.g @ rows.T * (stretch - 1)) @ rows
+        )
 
     def along(self, columns: AnyArray) -> "Draws":
         return Draws(self.x @ columns, None if self.g is None else self.g @ columns)
@@ -76,13 +83,15 @@ def _refit(metric: Metric, draws: Draws, slack: AnyArray, directions: bool) -> M
         scale = fit_scale(round_, slack, 1.0)
         rows, stretch = _fit_directions(round_.scaled(scale), len(scale), slack, _DENSE_NOISE)
         return Dense((factor * scale) @ (xp.eye(len(scale)) + (rows.T * (stretch - 1)) @ rows))
-    assert isinstance(metric, Diagonal | LowRank)
-    scale = fit_scale(draws, slack, metric.scale)
     if isinstance(metric, Diagonal):
-        return Diagonal(scale)
+        return Diagonal(fit_scale(draws, slack, metric.scale))
+    assert isinstance(metric, LowRank)
     rank = len(metric.stretch)
     if not directions:
-        return LowRank(scale, metric.directions, np.ones(rank))
+        return LowRank(fit_scale(draws, slack, metric.scale), metric.directions, np.ones(rank))
+    # The diagonal is for what the directions leave, so take the known ones out before fitting it.
+    rest = draws.scaled(metric.scale).stretched(metric.directions, metric.stretch)
+    scale = metric.scale * fit_scale(rest, slack, 1.0)
     rows, stretch = _fit_directions(draws.scaled(scale), rank, slack, _LOW_RANK_NOISE)
     order, spare = xp.argsort(-xp.abs(xp.log(stretch))), rank - len(stretch)
     rows = xp.pad(rows[order], ((0, spare), (0, 0)))

@@ -59,10 +59,16 @@ class MetropolisHastings(Kernel):
             model = flat.model
             params = model.prior.assemble(flat.layout.split(flat.constrain(u)))
             moved, log_correction = call("proposal", self.move, params, as_key(seed))
-            new = flat.unconstrain(flat.layout.join(model.leaves(moved)))
+            leaves = model.leaves(moved)
+            new = flat.unconstrain(flat.layout.join(leaves))
+            if model.prior.periodic:
+                wraps = model.prior.periods(leaves)[0] > 0
+                leaves = flat.layout.split(
+                    jnp.where(wraps, flat.constrain(new), flat.layout.join(leaves))
+                )
             # The density of u has a Jacobian that the density of the parameters does not.
             log_correction += flat.log_jacobian(u) - flat.log_jacobian(new)
-            inside = jnp.all(jnp.isfinite(new))
+            inside = jnp.all(jnp.isfinite(new)) & jnp.all(jnp.stack(model.prior.contains(leaves)))
             return {
                 "position": jnp.where(inside, new, u),
                 "correction": jnp.where(inside, log_correction, -jnp.inf),
@@ -81,11 +87,12 @@ class _FreeMove(Module):
 
 
 def _draw_and_correct(proposal: Callable[[Any], PyTree], old: Any, key: PRNGKeyArray) -> Any:
+    structure: Any
     values, structure = jax.tree.flatten(old)
 
     def laws(params: Any) -> list[Any]:
         found, found_structure = jax.tree.flatten(proposal(params), is_leaf=is_law)
-        if found_structure != structure or not all(map(is_law, found)):
+        if structure != found_structure or not all(map(is_law, found)):
             raise TypeError("The proposal must return one distribution for each parameter.")
         pairs = zip(found, values, strict=True)
         return [law.expand(x.shape[: x.ndim - len(law.event_shape)]) for law, x in pairs]

@@ -29,7 +29,7 @@ class _Edge(NamedTuple):
 class _Tally(NamedTuple):
     """What the steps so far have met."""
 
-    steps: Int[Array, ""]
+    steps: Int[AnyArray, ""]
     acceptance: Scalar
     error: Scalar
     log_density: Scalar
@@ -39,10 +39,10 @@ class _Subtree(NamedTuple):
     edge: _Edge
     sample: State
     log_weight: Scalar
-    leaves: Int[Array, ""]
+    leaves: Int[AnyArray, ""]
     # As in a binary counter, row k holds the finished span of 2^k leaves that awaits its twin.
     spans: Float[Array, "depth 3 d"]
-    failed: Bool[Array, ""]
+    failed: Bool[AnyArray, ""]
     tally: _Tally
 
 
@@ -52,8 +52,8 @@ class _Tree(NamedTuple):
     momentum_sum: Vector
     sample: State
     log_weight: Scalar
-    depth: Int[Array, ""]
-    stopped: Bool[Array, ""]
+    depth: Int[AnyArray, ""]
+    stopped: Bool[AnyArray, ""]
     tally: _Tally
 
 
@@ -195,10 +195,10 @@ class NUTS(ScaledKernel):
         )
 
 
-def _count(spans: Array, leaves: Array, momentum: Vector) -> tuple[Array, Bool[Array, ""]]:
+def _count(spans: Array, leaves: Array, momentum: Vector) -> tuple[Array, AnyArray]:
     """Add one leaf: join it to each span that it completes, and say whether any of those turns."""
 
-    def carry(loop: tuple[Array, Span, Array]) -> tuple[Array, Span, Array]:
+    def carry(loop: tuple[AnyArray, Span, AnyArray]) -> tuple[AnyArray, Span, AnyArray]:
         level, span, _ = loop
         return level + 1, *_join(spans[level], span)
 

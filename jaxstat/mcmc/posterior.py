@@ -1,6 +1,6 @@
 """The result of `js.sample`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -13,7 +13,7 @@ from jaxstat.mcmc import summary, verdict
 from jaxstat.mcmc.chains import Runner
 from jaxstat.mcmc.convergence import blocks
 from jaxstat.mcmc.kernel import Kernel
-from jaxstat.mcmc.recording import Continuation, record
+from jaxstat.mcmc.recording import Continuation, record, steps_taken
 from jaxstat.mcmc.supervisor import Outcome, judge
 from jaxstat.model import FlatModel, Model
 from jaxstat.model.simulation import Simulator, check_simulable, simulate
@@ -83,14 +83,13 @@ class Posterior(Tabulated, Result):
     @property
     def sd(self) -> PyTree:
         """Shaped like the parameters."""
-        parts = [block.std(axis=(1, 2), ddof=1) for block in self._blocks()]
-        return self.layout.unravel(namespace(*parts).concatenate(parts))
+        return self.layout.unravel(self._each(summary.sd))
 
     @property
     def covariance(self) -> Matrix:
         """``covariance["a", "b"]``, or ``covariance.to_array(names)``."""
-        x = jnp.concatenate(list(self._blocks())).reshape(self.layout.size, -1)
-        x = x - x.mean(axis=1, keepdims=True)
+        x = jnp.concatenate([summary.centred(block) for block in self._blocks()])
+        x = x.reshape(self.layout.size, -1)
         return Matrix(matmul(x, x.T) / (x.shape[1] - 1), self.layout)
 
     def summary(self, quantiles: Sequence[float] = summary.QUANTILES) -> summary.Summary:
@@ -108,7 +107,7 @@ class Posterior(Tabulated, Result):
     def expectation(self, function: Callable[[PyTree], PyTree]) -> Estimate:
         """The posterior mean of ``function(params)``, with its Monte Carlo standard error."""
         derived = self.derive(function)
-        errors = np.concatenate([summary.mean_error(block) for block in derived._blocks()])
+        errors = derived._each(summary.mean_error)
         return Estimate(derived.code, derived._mean(), errors, derived.layout, derived.notes)
 
     def derive(self, function: Callable[[PyTree], PyTree]) -> "Posterior":
@@ -143,8 +142,9 @@ class Posterior(Tabulated, Result):
             earlier, plan, chains = (self.leaves, self.stats), old.plan, old.chains
             if driver is not None:
                 earlier, plan, chains = to_host((earlier, plan, chains))
+            steps = steps_taken(earlier[1], plan) if driver else 1.0
             new = record(
-                Runner(old.density, plan, chains, driver), self.layout, plan, chains, draws, 1.0
+                Runner(old.density, plan, chains, driver), self.layout, plan, chains, draws, steps
             )
             leaves, stats = jax.tree.map(
                 lambda *parts: namespace(*parts).concatenate(parts, axis=1),
@@ -156,6 +156,22 @@ class Posterior(Tabulated, Result):
         if driver is not None:
             verdict.announce(posterior, posterior.notes)
         return posterior
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Functions and traced programs cannot be pickled, so the model and the sampler stay behind.
+        return Posterior, (
+            self.code,
+            self.leaves,
+            self.stats,
+            self.layout,
+            self.notes,
+            self.circles,
+        )
+
+    def __deepcopy__(self, memo: Any = None) -> "Posterior":
+        return self
+
+    __copy__ = __deepcopy__
 
     def table(self) -> Table:
         if is_traced(self.code) or np.ndim(self.code):
@@ -179,20 +195,27 @@ class Posterior(Tabulated, Result):
         remark = f", {diverged} divergent" if diverged else ""
         return f"Posterior{method}, {chains} x {draws} draws{remark}: {self.verdict}"
 
-    def _host_leaves(self) -> list[AnyArray]:
+    def _check_single(self) -> None:
         if np.ndim(self.code):
             raise ValueError("This is a batch of posteriors. Use jax.vmap, or pick one out of it.")
+
+    def _host_leaves(self) -> list[AnyArray]:
+        self._check_single()
         return self.leaves if is_traced(self.leaves) else to_host(self.leaves)
 
-    def _blocks(self) -> Any:
+    def _blocks(self) -> Iterator[AnyArray]:
         return blocks(self._host_leaves(), self.circles)
 
+    def _each(self, statistic: Callable[[AnyArray], AnyArray]) -> AnyArray:
+        """A statistic of each entry of the flat vector, from its draws."""
+        parts = [statistic(block) for block in self._blocks()]
+        return namespace(*parts).concatenate(parts)
+
     def _mean(self) -> AnyArray:
-        leaves = self._host_leaves()
-        mean = self.layout.join([leaf.mean(axis=(0, 1)) for leaf in leaves])
+        mean = self._each(summary.mean)
         if self.circles is None:
             return mean
-        circular = self.circles.mean(self.layout.join(leaves))
+        circular = self.circles.mean(self.layout.join(self._host_leaves()))
         return namespace(circular).where(self.circles.periods > 0, circular, mean)
 
     def _params(self, x: AnyArray) -> PyTree:
@@ -201,6 +224,7 @@ class Posterior(Tabulated, Result):
         return self.flat.model.prior.assemble(self.layout.split(x))
 
     def _simulated(self, flat: FlatModel, fitted: FlatModel, key: Any, custom: Any) -> PyTree:
+        self._check_single()
         if custom is None:
             check_simulable(flat, fitted)
         # Inside a trace the data are tracers, as they were when the model was sampled.
@@ -212,6 +236,7 @@ class Posterior(Tabulated, Result):
 
     def _map(self, function: Callable[[AnyArray, AnyArray], PyTree]) -> PyTree:
         """``function(x, index)`` of each draw, a batch at a time so that memory stays bounded."""
+        self._check_single()
         shape = self.leaves[0].shape[:2]
         flat = [leaf.reshape(-1, *leaf.shape[2:]) for leaf in self.leaves]
         values = jax.lax.map(
@@ -223,10 +248,12 @@ class Posterior(Tabulated, Result):
 
     def _flat(self) -> FlatModel:
         if self.flat is None:
-            raise ValueError("This needs the model, which a derived posterior does not have.")
+            raise ValueError("This needs the model, which a derived or unpickled posterior lacks.")
         return self.flat
 
     def _continuation(self) -> Continuation:
         if self.continuation is None:
-            raise ValueError("This needs the sampler, which a derived posterior does not have.")
+            raise ValueError(
+                "This needs the sampler, which a derived or unpickled posterior lacks."
+            )
         return self.continuation

@@ -21,6 +21,8 @@ class RandomWalk(ScaledKernel):
 
     reports: ClassVar[tuple[str, ...]] = (*Kernel.reports, "step_size")
 
+    __init__ = ScaledKernel.__init__
+
     def defaults(self, size: int) -> dict[str, float]:
         return {"step_size": 2.38 / size**0.5, "target_acceptance": 0.234 + 0.206 / size}
 

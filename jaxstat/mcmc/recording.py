@@ -28,15 +28,20 @@ class Recording(NamedTuple):
     interrupted: bool
 
 
+def steps_taken(stats: dict[str, AnyArray], plan: Plan) -> float:
+    """The mean number of evaluations of the density in one transition."""
+    return float(np.mean(stats.get("n_steps", plan.thin)) / plan.thin)
+
+
 def record(
-    runner: Runner, layout: Layout, plan: Plan, chains: Chains, draws: int, work: float
+    runner: Runner, layout: Layout, plan: Plan, chains: Chains, draws: int, steps: float
 ) -> Recording:
     """Take ``draws`` more draws, or as many as there are when the user interrupts."""
 
     def keep(record: Record) -> tuple[list[AnyArray], AnyArray]:
         return layout.split(record.natural), record.statistics
 
-    phase = runner.run("sampling", plan, chains, draws, keep, work)
+    phase = runner.run("sampling", plan, chains, draws, keep, steps)
     leaves, columns = phase.records
     stats = {name: columns[..., i] for i, name in enumerate(plan.kernel.reports)}
     stats["acceptance_rate"] = stats["acceptance_rate"] / plan.thin.astype(columns.dtype)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxstat.mcmc import faults, target
-from jaxstat.mcmc.climb import Climb, climb
+from jaxstat.mcmc.climb import Climb, climb, overstatement
 from jaxstat.mcmc.init import Init
 from jaxstat.mcmc.kernel import State
 from jaxstat.mcmc.metric_fit import MOST_DENSE, Draws, fit_scale
@@ -79,8 +79,8 @@ class Search:
         if not self.traced:
             first = self._guard(first)
         if not self.climbs:
-            state = _take(first, self._sources(first.log_density, _usable(first)))
-            return Start(state, _scale(first))
+            scale = _scale(first)
+            return Start(self._assign(first, first.log_density, _usable(first), scale), scale)
         climbs = climb(self.probe, first)
         if not (self.traced or self.per_chain) and _rugged(climbs):
             more = _join(*(self._pick(wider=False) for _ in range(_ROUNDS_IF_RUGGED)))
@@ -88,8 +88,11 @@ class Search:
 
         xp, usable = namespace(climbs.log_mass), _usable(climbs.state)
         best = xp.argmax(climbs.log_mass)
-        viable = usable & (climbs.log_mass >= climbs.log_mass[best] - _NEGLIGIBLE)
-        state = _take(climbs.state, self._sources(climbs.log_mass, viable))
+        least = climbs.log_mass[best] - _NEGLIGIBLE
+        if self.traced or climbs.log_mass.min() < least:
+            least -= overstatement(self.probe, _take(climbs.state, best), climbs.factor[best])
+        viable = usable & (climbs.log_mass >= least)
+        state = self._assign(climbs.state, climbs.log_mass, viable, climbs.scale[best])
         return Start(state, climbs.scale[best], climbs.factor[best], climbs.arrived[best])
 
     def _guard(self, first: State) -> State:
@@ -140,12 +143,20 @@ class Search:
         offsets = xp.stack([offsets, -offsets], axis=1).reshape(2 * pairs, len(radii), self.size)
         return as_float(offsets[: self.count])
 
-    def _sources(self, heights: AnyArray, viable: AnyArray) -> AnyArray:
-        """Chains cover the viable starts from the best to the worst, so R-hat sees every mode."""
-        xp, own = namespace(heights), np.arange(self.chains)
-        ranking, count = xp.argsort(xp.where(viable, -heights, np.inf)), xp.maximum(viable.sum(), 1)
-        spread = own * (count - 1) // max(self.chains - 1, 1)
-        return ranking[xp.where(count > self.chains, spread, own % count)]
+    def _assign(self, starts: State, heights: AnyArray, viable: AnyArray, scale: AnyArray) -> State:
+        """The viable starts, shared among the chains so that R-hat sees as many modes as it can."""
+        xp = namespace(heights)
+        ranking = xp.argsort(xp.where(viable, -heights, np.inf))
+        if len(heights) == self.chains:
+            return _take(starts, ranking[np.arange(self.chains) % xp.maximum(viable.sum(), 1)])
+        # With starts to spare, each chain takes the one that is farthest from those already taken.
+        chosen, nearest, circles = [ranking[0]], xp.where(viable, np.inf, -1), self.survey.circles
+        for _ in range(self.chains - 1):
+            apart = starts.position - starts.position[chosen[-1]][None]
+            apart = apart if circles is None else circles.wrap(apart)
+            nearest = xp.fmin(nearest, ((apart / scale[None]) ** 2).sum(axis=1))
+            chosen.append(nearest.argmax())
+        return _take(starts, xp.stack(chosen))
 
 
 def _take(state: State, index: AnyArray) -> State:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxstat.mcmc.convergence import mixing_of
+from jaxstat.runtime.arrays import AnyArray, is_traced, namespace
 from jaxstat.runtime.layout import Layout
 from jaxstat.runtime.table import Table, Tabulated, rounded
 
@@ -40,36 +42,56 @@ def statistics(x: np.ndarray, quantiles: Sequence[float]) -> dict[str, np.ndarra
 
     with np.errstate(all="ignore"):
         points = np.quantile(x, quantiles, axis=(1, 2))
-        mean, sd, x = _standardized(x)
+        centre, spread, error, x = mean(x), sd(x), mean_error(x), _standardized(x)
         # R-hat needs two chains, which the halves of a single one stand in for.
         half = x.shape[2] // 2
         chains = x if x.shape[1] > 1 else x[..., : 2 * half].reshape(len(x), 2, half)
         return {
-            "mean": mean,
-            "sd": sd,
+            "mean": centre,
+            "sd": spread,
             **{f"{100 * q:g}%": point for q, point in zip(quantiles, points, strict=True)},
-            "mcse_mean": sd * array_stats.mcse(x, method="mean"),
-            "mcse_sd": np.where(sd == 0, 0, sd * array_stats.mcse(x, method="sd")),
+            "mcse_mean": error,
+            "mcse_sd": np.where(spread == 0, 0, spread * array_stats.mcse(x, method="sd")),
             "ess_bulk": array_stats.ess(x, method="bulk"),
             "ess_tail": array_stats.ess(x, method="tail", prob=(0.05, 0.95)),
             "r_hat": array_stats.rhat(chains),
         }
 
 
-def mean_error(x: np.ndarray) -> np.ndarray:
-    """The Monte Carlo standard error of the mean alone."""
+def mean(x: AnyArray) -> AnyArray:
+    """Like the functions below, this takes draws shaped ``(parameters, chains, draws)``."""
+    # Sums of differences keep their digits in float32, where sums of the draws would not.
+    return x[:, 0, 0] + _from_first(x).mean(axis=(1, 2))
+
+
+def centred(x: AnyArray) -> AnyArray:
+    x = _from_first(x)
+    return x - x.mean(axis=(1, 2), keepdims=True)
+
+
+def sd(x: AnyArray) -> AnyArray:
+    return _from_first(x).std(axis=(1, 2), ddof=1)
+
+
+def mean_error(x: AnyArray) -> AnyArray:
+    """The Monte Carlo standard error of the mean; when traced, from the cheap effective size."""
+    if is_traced(x):
+        return sd(x) / namespace(x).fmax(mixing_of(x).ess, 1) ** 0.5
     from arviz_stats.base import array_stats
 
     with np.errstate(all="ignore"):
-        _, sd, x = _standardized(x)
-        return sd * array_stats.mcse(x, method="mean")
+        return sd(x) * array_stats.mcse(_standardized(x), method="mean")
 
 
-def _standardized(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _from_first(x: AnyArray) -> AnyArray:
+    x = x if is_traced(x) else np.array(x, np.float64, order="C")
+    return x - x[:, :1, :1]
+
+
+def _standardized(x: np.ndarray) -> np.ndarray:
     """arviz-stats takes draws within 1e-15 of each other for constant, whatever their units."""
-    x = np.array(x, np.float64, order="C")
-    mean, sd = x.mean(axis=(1, 2)), x.std(axis=(1, 2), ddof=1)
-    return mean, sd, (x - mean[:, None, None]) / np.where(sd > 0, sd, 1)[:, None, None]
+    spread = sd(x)
+    return centred(x) / np.where(spread > 0, spread, 1)[:, None, None]
 
 
 def as_table(

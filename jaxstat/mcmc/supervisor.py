@@ -9,13 +9,13 @@ import numpy as np
 from jaxstat.mcmc import faults, target
 from jaxstat.mcmc.adaptation import Free
 from jaxstat.mcmc.chains import Plan, Runner
-from jaxstat.mcmc.convergence import Diagnosis, diagnose
+from jaxstat.mcmc.convergence import FEWEST_DRAWS, Diagnosis, diagnose
 from jaxstat.mcmc.hmc import HMC
 from jaxstat.mcmc.init import Init
 from jaxstat.mcmc.kernel import Kernel, ScaledKernel, State
 from jaxstat.mcmc.metric_fit import diagonal_metric
 from jaxstat.mcmc.nuts import NUTS
-from jaxstat.mcmc.recording import Recording, record
+from jaxstat.mcmc.recording import Recording, record, steps_taken
 from jaxstat.mcmc.starts import Search
 from jaxstat.mcmc.warmup import Tuned, Warmup, first_plan
 from jaxstat.model import FlatModel
@@ -32,7 +32,7 @@ _PERSISTENCE, _BUDGET, _REPAIR_BUDGET = 0.3, 64, 512
 _CHEAP_PERSISTENCE, _CHEAP_SECONDS = 0.05, 0.25
 # Rejections and jitter leave about this much correlation, which a short window cannot measure.
 _LEAST_PERSISTENCE = 0.15
-_REPAIRS = 2
+_REPAIRS, _KEPT_BYTES = 2, 2**26
 _REPAIRABLE = Status.NOT_CONVERGED | Status.FEW_EFFECTIVE_DRAWS | Status.DIVERGED
 _HOPELESS = Status.IMPROPER | Status.LOW_PRECISION | Status.INTERRUPTED
 # NUTS keeps the part of a trajectory before a wall, where HMC loses all of it.
@@ -96,18 +96,19 @@ class Run:
         if tuned.walled > _WALLED:
             tuned = self._switch(tuned)
 
-        outcome = self._sample(tuned, self._thinning(tuned))
-        for _ in range(_REPAIRS):
-            try:
-                repair = self._repair(outcome)
-            except KeyboardInterrupt:
-                break
-            if repair is None:
-                break
-            # Two sets of draws are never held at once.
-            del outcome
-            outcome = self._sample(*repair)
-        return outcome
+        outcomes = [self._sample(tuned, self._thinning(tuned))]
+        try:
+            for _ in range(_REPAIRS):
+                if not (repair := self._repair(outcomes[0])):
+                    break
+                # The last run is kept in case of Ctrl-C, unless that would double a large memory.
+                if sum(leaf.nbytes for leaf in outcomes[0].recording.leaves) > _KEPT_BYTES:
+                    outcomes.clear()
+                outcomes[:] = [self._sample(*repair)]
+        except KeyboardInterrupt:
+            if not outcomes:
+                raise
+        return outcomes[0]
 
     def _filled(self, kernel: Kernel) -> Kernel:
         if isinstance(kernel, ScaledKernel):
@@ -147,16 +148,18 @@ class Run:
         affordable = _BUDGET * max(1, stride / 16) / tuned.steps
         needed = xp.minimum(xp.ceil(-math.log(_PERSISTENCE) / decay), affordable)
         transitions = self.settings.chains * self.settings.draws
-        price = transitions * tuned.steps * (self.runner.density.split.seconds + 1e-7)
+        price = transitions * tuned.steps * self.runner.density.split.seconds
         extra = xp.minimum(xp.ceil(-math.log(_CHEAP_PERSISTENCE) / decay), _CHEAP_SECONDS / price)
         return xp.maximum(xp.maximum(needed, extra), 1)
 
     def _sample(self, tuned: Tuned, thin: AnyArray) -> Outcome:
         plan = tuned.plan.following(thin)
-        work = float(tuned.steps) if self.driver else 1.0
+        steps = float(tuned.steps) if self.driver else 1.0
         recording = record(
-            self.runner, self.flat.layout, plan, plan.start(tuned.state), self.settings.draws, work
+            self.runner, self.flat.layout, plan, plan.start(tuned.state), self.settings.draws, steps
         )
+        if recording.stats["lp"].shape[1] < FEWEST_DRAWS:
+            raise KeyboardInterrupt
         outcome = judge(recording, self.circles)
         if self.driver and outcome.diagnosis.code & Status.NOT_CONVERGED:
             return _with_runaways(outcome, self.flat, self.warmup.growth > _RUNAWAY)
@@ -178,10 +181,10 @@ class Run:
         plan, state = continuation.plan, continuation.chains.state
         kernel, thin, stride = plan.kernel, int(plan.thin), plan.kernel.stride(self.size)
         if status & Status.DIVERGED and self.free.step_size:
-            assert isinstance(kernel, ScaledKernel) and kernel.target_acceptance is not None
+            assert isinstance(kernel, ScaledKernel)
             stricter = as_float(1 - (1 - kernel.target_acceptance) / 3)
             plan = plan._replace(kernel=replace(kernel, target_acceptance=stricter))
-        tuned = Tuned(plan, state, steps=np.mean(stats.get("n_steps", thin)) / thin)
+        tuned = Tuned(plan, state, steps=steps_taken(stats, plan))
         if settings.warmup is None:
             tuned = self.warmup.resume(plan, state, 150 * math.ceil(thin / stride))
         if apart or settings.thin is not None:

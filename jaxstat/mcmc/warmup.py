@@ -73,7 +73,7 @@ def first_plan(plan: Plan, start: Start, free: Free) -> Plan:
     kernel = plan.kernel
     if not (free.metric and isinstance(kernel, ScaledKernel)):
         return plan
-    kinds = {Dense: "dense", LowRank: "low_rank"}
+    kinds: dict[type, str] = {Dense: "dense", LowRank: "low_rank"}
     metric = diagonal_metric(kinds.get(type(kernel.metric), "diagonal"), start.scale)
     if isinstance(metric, Dense) and start.factor is not None:
         # A Hessian away from a maximum may be nearly singular, so then only its diagonal is used.
@@ -95,8 +95,12 @@ class Warmup:
 
     @property
     def growth(self) -> np.ndarray:
-        """How many times each coordinate's spread has grown since the early windows."""
-        return self._spreads[-1] / self._spreads[0] if self._spreads else np.ones(self.size)
+        """Each coordinate's latest spread, over its first one after the early windows (or 1)."""
+        return (
+            self._spreads[-1] / np.maximum(self._spreads[0], 1)
+            if self._spreads
+            else np.ones(self.size)
+        )
 
     def run(self, plan: Plan, start: Start) -> Tuned:
         if self.length == 0:

@@ -21,8 +21,10 @@ class Circles(NamedTuple):
         """The mean direction over the two leading axes, within half a period of the centre."""
         xp = namespace(x, self.periods)
         angle = x * (2 * xp.pi / xp.where(self.periods > 0, self.periods, xp.inf))[None, None]
-        sine, cosine = xp.sin(angle).mean(axis=(0, 1)), xp.cos(angle).mean(axis=(0, 1))
-        return self.wrap(xp.arctan2(sine, cosine) * self.periods / (2 * xp.pi))
+        # Turning from the first draw keeps the sums accurate in float32.
+        turns = angle - angle[:1, :1]
+        sine, cosine = xp.sin(turns).mean(axis=(0, 1)), xp.cos(turns).mean(axis=(0, 1))
+        return self.wrap((angle[0, 0] + xp.arctan2(sine, cosine)) * self.periods / (2 * xp.pi))
 
     def round(self, x: AnyArray) -> "Circles":
         """These circles, centred on the draws ``x``."""

@@ -84,6 +84,8 @@ class Compiled:
         types: tuple[Any, ...],
         plain: bool,
     ):
+        self._outputs: Any = None
+
         def flat(*leaves: Any) -> list[Any]:
             outputs, self._outputs = jax.tree.flatten(function(*structure.unflatten(leaves)))
             return outputs
@@ -118,7 +120,7 @@ class Compiled:
         serve()
         for other in others:
             other.result()
-        self._seconds_per_work = threads * (time.perf_counter() - began) / max(work, 1)
+        self._seconds_per_work = threads * (time.perf_counter() - began) / max(work, 1e-12)
         return results
 
 
@@ -131,7 +133,7 @@ def compiled(
     """
     leaves, structure = jax.tree.flatten((shared, own))
     types = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-    settings = jax.config.read("jax_enable_x64"), jax.config.jax_default_device  # type: ignore[attr-defined]
+    settings = jax.config.read("jax_enable_x64"), jax.config.jax_default_device
     # Plain sums lose too many digits in float32.
     plain = on_cpu() and largest <= _PLAIN_SIZE and settings[0]
     return _remembered(function, structure, types, plain, settings)

@@ -52,7 +52,7 @@ def scan_chunk(
         )
         return state, jax.tree.map(place, loop[1], output)
 
-    thin = lax.convert_element_type(thin, np.int32)
+    thin, count = (lax.convert_element_type(n, np.int32) for n in (thin, count))
     rows = jax.tree.map(lambda like: lax.full((size, *like.shape), 0, like.dtype), row)
     return lax.fori_loop(np.int32(0), thin * count, body, (state, rows))
 
@@ -72,7 +72,7 @@ class Driver:
         self._watched = progress and (_is_terminal(sys.stderr) or "ipykernel" in sys.modules)
         self._began = time.perf_counter()
         self._bar: Any = None
-        self._seconds_per_work = 0.0
+        self._seconds_per_work = 1.0
 
     def close(self) -> None:
         if self._bar is not None:
@@ -85,7 +85,7 @@ class Driver:
         state: State,
         steps: int,
         size: int,
-        work: float = 1.0,
+        work: float,
     ) -> Phase:
         """Take ``steps`` steps, or as many as were finished when the user pressed Ctrl-C.
 
@@ -96,7 +96,7 @@ class Driver:
             state: where the phase starts.
             steps: how many steps to take.
             size: the most steps that a chunk holds.
-            work: the cost of a step, relative to those of the run's other phases.
+            work: a guess at the seconds that a step takes, which timings then correct.
         """
         done, store = 0, None
         try:

@@ -22,6 +22,8 @@ _FREE = {"broadcast_in_dim", "iota"}
 _NARROW = 16
 # Up to this size, passing an array through a program is the quickest way to put it on the device.
 SMALL = 4096
+# One pass of the loop that calls a program costs about this much by itself.
+_LOOP_SECONDS = 1e-7
 
 
 @jax.tree_util.register_static
@@ -62,7 +64,10 @@ class Split:
             for like in [graph.shape(max(slot, ~slot))]
         ]
         equations = [operation.equation for operation in self.each]
-        self.seconds, self.largest = cost.seconds(equations), cost.largest(equations)
+        self.seconds, self.largest = (
+            cost.seconds(equations) + _LOOP_SECONDS,
+            cost.largest(equations),
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Split) and (self.graph, self.outputs) == (

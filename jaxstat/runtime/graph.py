@@ -118,7 +118,7 @@ class Graph:
         def read(atom: Any) -> int:
             if not isinstance(atom, core.Literal):
                 return slots[atom]
-            if atom.aval.shape:
+            if np.ndim(atom.val):
                 return capture(atom.aval, atom.val)
             slot = self._slot(atom.aval)
             self.literals[slot] = atom.val

@@ -21,7 +21,7 @@ def path_name(path: Sequence[Any], root: str = "x") -> str:
         if isinstance(key, jax.tree_util.SequenceKey):
             name = f"{name or root}[{key.idx}]"
         else:
-            part = jax.tree_util.keystr([key], simple=True)
+            part = jax.tree_util.keystr((key,), simple=True)
             name = f"{name}.{part}" if name else part
     return name or root
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 import jaxstat as js
 from benchmarks import hard
@@ -49,6 +49,37 @@ def test_two_far_modes_are_not_ok(arguments):
     assert caught[0].filename == __file__
     assert js.Status.SEPARATE_MODES in posterior.status
     assert "js.evidence" in repr(posterior)
+
+
+def test_modes_that_the_climbs_found_are_never_dropped(quietly):
+    times = np.linspace(0, 10, 50)
+    y = 3 * np.sin(times + 1) + np.random.default_rng(0).normal(size=50)
+    prior = {"height": dist.Normal(0, 5), "phase": dist.Periodic(0, 2 * np.pi)}
+    model = js.Model(lambda p, y: dist.Normal(p["height"] * jnp.sin(times + p["phase"]), 1), prior)
+    for key in range(30):
+        assert js.Status.SEPARATE_MODES in quietly(model, y, key=key).status
+
+
+@pytest.mark.parametrize(
+    ("other", "size"),
+    [
+        (lambda x: dist.MultivariateNormal(40, 0.01 * np.eye(20) + 0.99).log_prob(x), 20),
+        (lambda x: -jnp.sum(((x - 40) / 2) ** 8 + np.log(4 * special.gamma(9 / 8))), 3),
+    ],
+    ids=["correlated", "flat-topped"],
+)
+def test_a_mode_of_equal_mass_is_not_given_up_for_one_that_looks_larger(other, size):
+    def log_density(x):
+        return jnp.logaddexp(dist.Normal(-40, 1).log_prob(x).sum(), other(x))
+
+    with pytest.warns(js.InferenceWarning, match=r"js\.evidence"):
+        js.sample(log_density, starts=np.outer([-40, -40, 40.1, 40.1], np.ones(size)), key=0)
+
+
+def test_many_slow_chains_are_not_taken_for_separate_modes(quietly):
+    arguments = {"chains": 256, "draws": 200, "thin": 1, "method": mcmc.RandomWalk()}
+    posterior = quietly(lambda x: -0.5 * x @ x, init=np.zeros(10), key=0, **arguments)
+    assert js.Status.SEPARATE_MODES not in posterior.status
 
 
 def test_a_low_wide_mode_is_not_given_up_for_a_high_narrow_one():

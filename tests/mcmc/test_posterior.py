@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,7 +43,8 @@ def test_the_summary_matches_the_closed_form(posterior, agrees):
 def test_the_diagnostics_are_those_of_arviz(posterior):
     row, draws = posterior.summary()["offset"], np.asarray(posterior.draws["offset"])
     assert row["ess_bulk"] == pytest.approx(array_stats.ess(draws))
-    assert row["r_hat"] == pytest.approx(array_stats.rhat(draws))
+    # The two draws beside the median tie in their distance from it, and rounding breaks the tie.
+    assert row["r_hat"] == pytest.approx(array_stats.rhat(draws), abs=1e-4)
     assert row["mcse_mean"] == pytest.approx(array_stats.mcse(draws))
 
 
@@ -118,6 +122,14 @@ def test_the_statistics_have_the_names_that_arviz_reads(posterior):
     )
     last = jax.tree.map(lambda x: x[0, -1], posterior.draws)
     assert posterior.stats["lp"][0, -1] == pytest.approx(posterior.model.log_posterior(last, DATA))
+
+
+def test_a_pickle_keeps_the_draws_and_a_copy_keeps_everything(posterior):
+    restored = pickle.loads(pickle.dumps(posterior))
+    assert repr(restored).splitlines()[1:] == repr(posterior).splitlines()[1:]
+    with pytest.raises(ValueError, match="unpickled"):
+        restored.predict(key=0)
+    assert copy.deepcopy(posterior).model is posterior.model
 
 
 def test_it_prints_in_the_order_of_the_prior(posterior):

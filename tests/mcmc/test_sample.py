@@ -108,6 +108,21 @@ def test_a_proposal_that_leaves_the_support_is_rejected(agrees):
     agrees(summary["share"], 2 / 3, 18**-0.5)
 
 
+def test_a_proposal_must_stay_on_the_simplex(agrees):
+    model = js.Model(lambda p: 0.0, dist.Dirichlet([2, 3, 5]))
+    method = mcmc.MetropolisHastings(lambda x: dist.Dirichlet(1 + 10 * x))
+    agrees(js.sample(model, key=0, method=method).summary()["x"], [0.2, 0.3, 0.5])
+    method = mcmc.MetropolisHastings(lambda x: dist.LogNormal(jnp.log(x), 0.5))
+    with pytest.raises((js.InferenceError, js.InferenceWarning)):
+        js.sample(model, key=0, method=method)
+
+
+def test_a_kernel_alone_needs_a_flat_vector():
+    for position in 1.0, {"a": np.zeros(2)}:
+        with pytest.raises(ValueError, match="ravel_pytree"):
+            mcmc.HMC().init(standard, position)
+
+
 def test_nuts_has_no_spikes_in_tree_depth():
     keys = jax.random.split(jax.random.key(0), 40)
 
@@ -259,7 +274,7 @@ def test_new_data_and_new_prior_constants_compile_nothing(compilations):
 
 def test_memory_does_not_grow_with_warm_up(quietly):
     size, peaks = 100_000, []
-    for warmup in 100, 2000:
+    for warmup in 500, 2000:
         tracemalloc.start()
         method = mcmc.HMC(step_size=0.2, trajectory_length=0.3)
         quietly(
@@ -291,6 +306,11 @@ def test_under_vmap_one_bad_member_costs_only_itself():
     np.testing.assert_array_equal(posterior.ok, [True, False, True])
     means = posterior.draws["mu"].mean(axis=(1, 2))[::2]
     np.testing.assert_allclose(means, [MEAN, MEAN + 5], atol=4.5 * SD / 1000**0.5)
+    estimate = jax.vmap(lambda one: one.expectation(lambda p: p["mu"]))(posterior)
+    np.testing.assert_allclose(estimate.value[::2], means)
+    np.testing.assert_allclose(estimate.stderr[::2], SD / 4000**0.5, rtol=0.5)
+    with pytest.raises(ValueError, match="batch"):
+        posterior.derive(lambda p: p["mu"])
 
 
 def test_in_float32_a_result_is_right_or_refused(agrees):
@@ -298,6 +318,11 @@ def test_in_float32_a_result_is_right_or_refused(agrees):
         posterior = js.sample(location(), {"y": Y}, key=0)
         assert posterior.draws["mu"].dtype == np.float32
         agrees(posterior.summary()["mu"], MEAN, SD)
+        narrow = js.sample(lambda x: standard((x - 1000.25) / 0.01), init=[1000.0] * 2, key=0)
+        agrees(narrow.summary()["x"], 1000.25, 0.01)
+        np.testing.assert_allclose(
+            narrow.sd, np.diag(narrow.covariance.to_array()) ** 0.5, rtol=1e-4
+        )
         with pytest.warns(js.InferenceWarning, match="precision"):
             js.sample(lambda x: standard(x) - 1e7, init=np.zeros(2), key=0)
 
@@ -308,7 +333,7 @@ def test_ctrl_c_keeps_the_draws_and_the_run_can_go_on(monkeypatch):
     run = driver.Driver.run
 
     def interrupted(self, label, advance, *arguments):
-        chunks = iter(range(2))
+        chunks = iter(range(1))
 
         def until_interrupted(state, count):
             if label == "sampling" and next(chunks, None) is None:

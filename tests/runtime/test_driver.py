@@ -8,14 +8,20 @@ from jaxstat.runtime import driver
 from jaxstat.runtime.driver import scan_chunk, supervised
 
 
-def count_up(state, count):
-    state, records = scan_chunk(lambda n, active: (n + active, n), state, count, size=8)
-    return state, np.asarray(records)[None, :count]
+def count_up(state, count, thin=1):
+    state, rows = scan_chunk(lambda n, fresh: (n + 1, n), state, np.int64(0), 8, count, thin)
+    return state, np.asarray(rows)[None, :count]
+
+
+def test_a_row_keeps_the_last_of_its_steps():
+    state, rows = count_up(np.int64(0), count=3, thin=5)
+    assert state == 15
+    np.testing.assert_array_equal(rows, [[4, 9, 14]])
 
 
 def run(advance=count_up, progress=True):
     with supervised((), progress) as running:
-        return running.run("counting", advance, np.int64(0), steps=20, size=8)
+        return running.run("counting", advance, np.int64(0), steps=20, size=8, work=1e-3)
 
 
 def test_chunks_of_one_size_serve_any_number_of_steps():
