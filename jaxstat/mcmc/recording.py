@@ -30,7 +30,7 @@ class Recording(NamedTuple):
 
 def steps_taken(stats: dict[str, AnyArray], plan: Plan) -> float:
     """The mean number of evaluations of the density in one transition."""
-    return float(np.mean(stats.get("n_steps", plan.thin)) / plan.thin)
+    return float(np.mean(stats["n_steps"]) / plan.thin) if "n_steps" in stats else 1.0
 
 
 def record(

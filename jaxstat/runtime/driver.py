@@ -43,6 +43,7 @@ def scan_chunk(
     """
 
     def body(i: AnyArray, loop: tuple[State, PyTree]) -> tuple[State, PyTree]:
+        i = lax.convert_element_type(i, np.int32)
         state, output = step(loop[0], lax.eq(lax.rem(i, thin), np.int32(0)))
         place = functools.partial(
             lax.dynamic_update_index_in_dim,
