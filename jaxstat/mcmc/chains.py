@@ -139,17 +139,19 @@ class Runner:
             chunk = _Chunk(self.density, plan, np.int32(draws), _Shape(draws, not self.coupled))
             chains, record = _advance(chunk, chains)
             return Phase(chains, keep(record), interrupted=False)
-        work = steps * float(plan.thin) * self.count * self.density.split.seconds
+        split, evaluations = self.density.split, steps * float(plan.thin) * self.count
 
         def advance(chains: Chains, count: int) -> tuple[Chains, Any]:
             chunk = _Chunk(self.density, plan, np.int32(count), self.shape)
             groups = [_group(chains, group) for group in self.groups]
-            results = self.compiled.each(chunk, groups, work * count)
+            results = self.compiled.each(chunk, groups, split.threads(evaluations * count))
             draws = (..., slice(count), slice(None))
             parts = [(chains, keep(_group(record, draws))) for chains, record in results]
             return jax.tree.map(self._gather, *parts)
 
-        return self.driver.run(label, advance, chains, draws, self.draws, work)
+        return self.driver.run(
+            label, advance, chains, draws, self.draws, evaluations * split.seconds
+        )
 
     def _gather(self, *parts: np.ndarray) -> np.ndarray:
         if isinstance(self.groups[0], int):

@@ -11,7 +11,7 @@ from jaxstat.optimize.curvature import Objective
 from jaxstat.runtime.arrays import AnyArray, namespace, select_rows, while_loop
 
 # A start need only be well within the posterior, not at its very top.
-_NEWTON = Newton(tolerance=0.1, max_steps=60)
+_NEWTON = Newton(tolerance=0.3, max_steps=60)
 # The top is kept unless a point on the way had this much more log mass round it.
 _SPIKE = 3.0
 # A climb that has lost this much log mass is going down a funnel, and is stopped.

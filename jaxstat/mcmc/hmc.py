@@ -118,7 +118,7 @@ class HMC(ScaledKernel):
         pairs = jnp.ceil(time / (2 * self.step_size))
         step = time / (2 * pairs)
         steps = jnp.minimum(2 * pairs, self.most_steps).astype(np.int32)
-        allowed_error = -jnp.log(lottery)
+        log_lottery = jnp.log(lottery)
 
         def attempt(search: _Search) -> _Search:
             origin, level = search.origin, search.level
@@ -136,7 +136,7 @@ class HMC(ScaledKernel):
             # If the way back would have made do with a coarser step, the move cannot be undone.
             vetoed = search.checking & ~coarse
             kept = jnp.where(found, error, jnp.where(vetoed, _VETO, search.error))
-            passing = (kept < allowed_error) & (finite | search.checking)
+            passing = (kept + log_lottery < 0) & (finite | search.checking)
             return _Search(
                 origin=select(found, end._replace(momentum=-end.momentum), origin),
                 level=jnp.where(checking, level - 1, level + 1),
@@ -165,7 +165,7 @@ class HMC(ScaledKernel):
             diverging=defined & (error > DIVERGENCE),
             energy=_energy(start),
         )
-        return select(defined & (error < allowed_error), end.state, state), info
+        return select(defined & (error + log_lottery < 0), end.state, state), info
 
     def _integrate(self, evaluate: Evaluate, start: _Point, step: Scalar, steps: Array) -> _Point:
         """An even number of steps, or fewer if the density fails or runs away."""

@@ -69,7 +69,7 @@ class Search:
         self.offsets = self._offsets(_PRIOR_RADII)[: self.count if init is None else 0]
         self._survey: Any = target.survey
         if not traced:
-            self._survey = compiled(target.survey, program, self.offsets, self.split.largest)
+            self._survey = compiled(target.survey, program, self.offsets, largest=None)
 
     def run(self) -> Start:
         survey = self._survey(self.program, self.offsets)

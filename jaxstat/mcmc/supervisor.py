@@ -29,7 +29,7 @@ from jaxstat.runtime.status import Status, flag
 # Thinning aims for this correlation between draws, within a budget of evaluations for each draw.
 _PERSISTENCE, _BUDGET, _REPAIR_BUDGET = 0.3, 64, 512
 # It goes further while all of sampling is priced below this, which is small beside compilation.
-_CHEAP_PERSISTENCE, _CHEAP_SECONDS = 0.05, 0.25
+_CHEAP_PERSISTENCE, _CHEAP_SECONDS = 0.05, 0.5
 # Rejections and jitter leave about this much correlation, which a short window cannot measure.
 _LEAST_PERSISTENCE = 0.15
 _REPAIRS, _KEPT_BYTES = 2, 2**26

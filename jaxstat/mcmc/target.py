@@ -120,10 +120,10 @@ class Probe:
         if self.compiled is None:
             rows = map_lanes(lambda u: _row(evaluate(self.density, u)), points)
         else:
-            count = len(points)
-            width = min(self.capacity, math.ceil(count / self.compiled.threads(count)))
+            count, threads = len(points), self.density.split.threads(len(points))
+            width = min(self.capacity, math.ceil(count / threads))
             batches = [self._batch(points[i : i + width]) for i in range(0, count, width)]
-            results = self.compiled.each(self.density, batches, count)
+            results = self.compiled.each(self.density, batches, threads)
             rows = np.concatenate([x[:n] for x, (_, n) in zip(results, batches, strict=True)])
         gradient = rows[:, 1:].reshape(positions.shape) if rows.shape[1] > 1 else None
         return State(points.reshape(positions.shape), rows[:, 0].reshape(shape), gradient)

@@ -107,11 +107,18 @@ class Warmup:
             return Tuned(plan, start.state)
         if self.runner.driver is None:
             return self._traced(plan, start.state)
-        early = () if start.trusted else _EARLY if start.factor is None else _EARLY[-1:]
-        stages = [s._replace(length=self.unit * s.length) for s in (*early, *_MAIN, _LAST)]
+        stages = [*_EARLY, *_MAIN, _LAST]
+        if start.factor is not None:
+            # Chains that climbed are near the posterior already.
+            stages = [
+                _MAIN[0] if start.trusted else _MAIN[0]._replace(early=True),
+                *_MAIN[1:],
+                _LAST,
+            ]
+        stages = [stage._replace(length=self.unit * stage.length) for stage in stages]
         *stages, last = stages if self.length is None else _shortened(stages, self.length)
 
-        state, earliest = start.state, len(early) + (1 if start.factor is not None else 2)
+        state, earliest = start.state, 1 if start.factor is not None else len(_EARLY) + 2
         for i, stage in enumerate(stages):
             previous = self.steps
             plan, state, settled = self._stage(plan, state, self._lengthened(stage))
@@ -133,7 +140,7 @@ class Warmup:
         """A window has a fixed cost, so where transitions are cheap a longer one costs no more."""
         seconds = self.runner.density.split.seconds + _SECONDS_PER_COORDINATE * self.size
         affordable = int(_FREE_SECONDS / (self.chains * self.steps * seconds))
-        if self.length is not None or stage.early:
+        if self.length is not None:
             return stage
         return stage._replace(length=min(max(affordable, stage.length), 4 * stage.length))
 

@@ -26,6 +26,15 @@ def largest(equations: Iterable[core.JaxprEqn]) -> int:
     return max(map(_size, equations), default=1)
 
 
+def calls_back(equations: Iterable[core.JaxprEqn]) -> bool:
+    """Whether any of these runs Python."""
+    return any(
+        "callback" in equation.primitive.name
+        or any(calls_back(body.eqns) for body in core.jaxprs_in_params(equation.params))
+        for equation in equations
+    )
+
+
 def _size(equation: Any) -> int:
     atoms = (*equation.invars, *equation.outvars)
     return max((math.prod(getattr(atom.aval, "shape", ())) for atom in atoms), default=1)

@@ -5,7 +5,6 @@ import functools
 import gc
 import itertools
 import os
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,8 +13,6 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-# Handing work to another thread takes about this long.
-_HANDOVER_SECONDS = 2e-4
 # These passes split sums into stages and hand products to a threaded library. On arrays that fit in
 # a core's cache, plain loops compile faster and run up to twice as fast, even at LLVM's lower
 # optimisation level. XLA ignores the name of a pass that it does not have.
@@ -24,6 +21,7 @@ _PLAIN = {
     "xla_backend_optimization_level": 1,
 }
 _PLAIN_SIZE = 2**18
+_ONCE: dict[str, Any] = {"xla_backend_optimization_level": 0}
 
 
 def on_cpu() -> bool:
@@ -82,7 +80,7 @@ class Compiled:
         function: Callable[[Any, Any], Any],
         structure: Any,
         types: tuple[Any, ...],
-        plain: bool,
+        options: tuple[Any, ...],
     ):
         self._outputs: Any = None
 
@@ -91,19 +89,14 @@ class Compiled:
             return outputs
 
         lowered = jax.jit(flat).lower(*(jax.ShapeDtypeStruct(*type_) for type_ in types))
-        self._executable = _pool().submit(lowered.compile, _PLAIN if plain else None)
-        self._seconds_per_work = 0.0
+        self._executable = _pool().submit(lowered.compile, dict(options))
 
     def __call__(self, shared: PyTree, own: PyTree) -> PyTree:
         """One call, whose outputs stay on the device."""
         return self._outputs.unflatten(self._executable.result()(*jax.tree.leaves((shared, own))))
 
-    def threads(self, work: float) -> int:
-        """How many threads this much work is worth. It never affects a result."""
-        return workers() if work * self._seconds_per_work > 2 * _HANDOVER_SECONDS else 1
-
-    def each(self, shared: PyTree, owns: Sequence[PyTree], work: float) -> list[PyTree]:
-        """A call for each of ``owns``, with outputs as NumPy arrays. ``work`` is their total."""
+    def each(self, shared: PyTree, owns: Sequence[PyTree], threads: int) -> list[PyTree]:
+        """A call for each of ``owns``, on up to this many threads, with outputs as NumPy arrays."""
         executable, fixed = self._executable.result(), jax.tree.leaves(shared)
         float64 = jax.config.read("jax_enable_x64")
         results: list[Any] = [None] * len(owns)
@@ -115,28 +108,28 @@ class Compiled:
                     outputs = executable(*fixed, *jax.tree.leaves(owns[i]))
                     results[i] = self._outputs.unflatten([np.asarray(x) for x in outputs])
 
-        threads, began = min(self.threads(work), len(owns)), time.perf_counter()
-        others = [_pool().submit(serve) for _ in range(threads - 1)]
+        others = [_pool().submit(serve) for _ in range(min(threads, len(owns)) - 1)]
         serve()
         for other in others:
             other.result()
-        self._seconds_per_work = threads * (time.perf_counter() - began) / max(work, 1e-12)
         return results
 
 
 def compiled(
-    function: Callable[[Any, Any], Any], shared: PyTree, own: PyTree, largest: int
+    function: Callable[[Any, Any], Any], shared: PyTree, own: PyTree, largest: int | None
 ) -> Compiled:
     """The function compiled for arguments like these, which need only shapes and dtypes.
 
-    ``largest`` is the size of the largest array in its inner loop.
+    ``largest`` is the size of the largest array in its inner loop. A function without one runs
+    only once, and is not worth optimising.
     """
     leaves, structure = jax.tree.flatten((shared, own))
     types = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
     settings = jax.config.read("jax_enable_x64"), jax.config.jax_default_device
     # Plain sums lose too many digits in float32.
-    plain = on_cpu() and largest <= _PLAIN_SIZE and settings[0]
-    return _remembered(function, structure, types, plain, settings)
+    plain = on_cpu() and largest is not None and largest <= _PLAIN_SIZE and settings[0]
+    options = _ONCE if largest is None else _PLAIN if plain else {}
+    return _remembered(function, structure, types, tuple(options.items()), settings)
 
 
 @functools.lru_cache(maxsize=128)
@@ -144,10 +137,10 @@ def _remembered(
     function: Callable[[Any, Any], Any],
     structure: Any,
     types: tuple[Any, ...],
-    plain: bool,
+    options: tuple[Any, ...],
     settings: Any,
 ) -> Compiled:
-    return Compiled(function, structure, types, plain)
+    return Compiled(function, structure, types, options)
 
 
 @functools.cache

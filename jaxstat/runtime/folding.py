@@ -13,6 +13,7 @@ from jaxtyping import Array
 
 from jaxstat.runtime import cost
 from jaxstat.runtime.arrays import AnyArray
+from jaxstat.runtime.devices import workers
 from jaxstat.runtime.graph import Graph, Operation, evaluate, needed
 from jaxstat.runtime.program import Program
 
@@ -24,6 +25,8 @@ _NARROW = 16
 SMALL = 4096
 # One pass of the loop that calls a program costs about this much by itself.
 _LOOP_SECONDS = 1e-7
+# Less work than this is done before another thread would have helped.
+_HANDOVER_SECONDS = 2e-4
 
 
 @jax.tree_util.register_static
@@ -68,6 +71,7 @@ class Split:
             cost.seconds(equations) + _LOOP_SECONDS,
             cost.largest(equations),
         )
+        self._calls_back = cost.calls_back(equations)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Split) and (self.graph, self.outputs) == (
@@ -77,6 +81,12 @@ class Split:
 
     def __hash__(self) -> int:
         return hash(self.graph)
+
+    def threads(self, evaluations: float) -> int:
+        """How many threads this many evaluations are worth. It never affects a result."""
+        worthwhile = evaluations * self.seconds > _HANDOVER_SECONDS
+        # The Python behind a callback may not be safe to enter twice at once.
+        return workers() if worthwhile and not self._calls_back else 1
 
     def compute(self, program: Program) -> list[Array]:
         """Do the work that is done once."""

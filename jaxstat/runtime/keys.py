@@ -16,6 +16,8 @@ Seed = UInt32[AnyArray, "2"]
 
 _GOLDEN = 0x9E3779B97F4A7C15
 _PART = 2**40
+# Taylor's series for sin(pi t), highest power first. For |t| < 1/2 its error is below 1e-11.
+_SINE: Any = [(-1) ** (n // 2) * math.pi**n / math.factorial(n) for n in range(15, 0, -2)]
 _ON_HOST: Any = np.add, np.multiply, np.bitwise_xor, np.right_shift
 _ON_DEVICE: Any = lax.add, lax.mul, lax.bitwise_xor, lax.shift_right_logical
 
@@ -110,8 +112,12 @@ class Noise(NamedTuple):
         # Box and Muller, with 40 bits for the radius and 24 for the angle.
         bits = self._bits(shape)
         radius = lax.sqrt(lax.mul(lax.log(_fraction(bits, 40)), -2.0))
-        turn = _fraction(lax.shift_left(bits, np.uint64(40)), 24)
-        return lax.mul(radius, lax.cos(lax.mul(turn, math.pi)))
+        turn = lax.sub(_fraction(lax.shift_left(bits, np.uint64(40)), 24), 0.5)
+        # A polynomial vectorises, where XLA's own sine is a call for each number.
+        square, sine = lax.mul(turn, turn), _SINE[0]
+        for coefficient in _SINE[1:]:
+            sine = lax.add(lax.mul(square, sine), coefficient)
+        return lax.mul(radius, lax.mul(turn, sine))
 
     def _bits(self, shape: tuple[int, ...]) -> Array:
         index = lax.iota(np.uint64, math.prod(shape)).reshape(shape) if shape else np.uint64(0)

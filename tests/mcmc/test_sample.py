@@ -13,7 +13,7 @@ from scipy import stats
 
 import jaxstat as js
 from jaxstat import dist, mcmc
-from jaxstat.runtime import devices, driver
+from jaxstat.runtime import driver, folding
 
 Y = np.array([0.3, 1.2, 0.8, 2.1, -0.4])
 MEAN, SD = Y.sum() / (len(Y) + 1), (len(Y) + 1) ** -0.5
@@ -171,7 +171,7 @@ def test_the_same_key_gives_the_same_draws_however_the_run_is_cut(monkeypatch):
     first = js.sample(model, data, key=7, draws=50).draws["mu"]
     assert not np.any(first == js.sample(model, data, key=8, draws=50).draws["mu"])
     monkeypatch.setattr(driver, "_CHUNK_SECONDS", 1e-4)
-    monkeypatch.setattr(devices, "_HANDOVER_SECONDS", 0)
+    monkeypatch.setattr(folding, "_HANDOVER_SECONDS", 0)
     for key in 7, jax.random.key(7), jax.random.PRNGKey(7):
         np.testing.assert_array_equal(js.sample(model, data, key=key, draws=50).draws["mu"], first)
 
