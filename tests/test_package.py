@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -31,3 +32,9 @@ def test_the_example_prints_the_device_and_a_summary():
     assert "Device:" in output
     assert "draws: ok" in output
     assert "half_life " in output
+
+
+def test_the_readme_example_runs(capsys):
+    readme = (Path(__file__).parents[1] / "README.md").read_text()
+    exec(readme.split("```python")[1].split("```")[0], {})
+    assert "4 x 1000 draws: ok" in capsys.readouterr().out

@@ -102,8 +102,7 @@ def retune(
     """The kernel fitted to the window, and the largest change in the log of any metric scale."""
     xp, (chains, length, size) = namespace(window.position), window.position.shape
     assert isinstance(kernel.metric, Metric)
-    centred = _centred(window, slice(None))
-    draws = Draws(*(None if x is None else x.reshape(chains * length, size) for x in centred))
+    draws = Draws(_deviations(window.position), _deviations(window.gradient))
     metric, change, variances = kernel.metric, 0.0, kernel.metric.variances()
     if free.metric:
         # Early chains have covered a sliver of the posterior, and the gradients see beyond it.
@@ -156,7 +155,8 @@ def settled(window: Window, change: float, stride: int) -> bool:
     return bool(chains * length * (1 - slowest) / (1 + slowest) > 30)
 
 
-def _centred(window: Window, part: slice) -> Draws:
-    """Deviations from each chain's own mean, shaped ``(draws, chains, d)``."""
-    arrays = (None if x is None else x[:, part].swapaxes(0, 1) for x in window[1:3])
-    return Draws(*(None if x is None else x - x.mean(axis=0, keepdims=True) for x in arrays))
+def _deviations(draws: AnyArray) -> AnyArray:
+    """From each chain's own mean, as rows with the earliest first."""
+    if draws is None:
+        return None
+    return (draws - draws.mean(axis=1, keepdims=True)).swapaxes(0, 1).reshape(-1, draws.shape[-1])

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from jaxstat.model import FlatModel
+from jaxstat.model import FlatModel, Model
 from jaxstat.model.flat import as_parameters
 from jaxstat.runtime.arrays import AnyArray, is_traced, namespace, to_host
 from jaxstat.runtime.table import listed
@@ -18,6 +18,12 @@ class Init(NamedTuple):
 
     position: AnyArray
     per_chain: bool
+
+
+def has_chain_axis(model: Model, init: PyTree) -> bool:
+    """Whether each array has one more axis than its parameter."""
+    given = [leaf.shape for leaf in jax.tree.leaves(as_parameters(init)) if hasattr(leaf, "shape")]
+    return all(given) and tuple(shape[1:] for shape in given) == model.layout.shapes
 
 
 def first_of(starts: PyTree, chains: int | None) -> tuple[PyTree, int]:

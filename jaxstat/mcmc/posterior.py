@@ -1,5 +1,6 @@
 """The result of `js.sample`."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -133,7 +134,13 @@ class Posterior(Tabulated, Result):
         """
         fitted = self._flat()
         flat = fitted if data is None else FlatModel(fitted.model, data)
-        return self._simulated(flat, fitted, as_key(key), simulate)
+        self._check_single()
+        if simulate is None:
+            check_simulable(flat, fitted)
+        # A new partial has the user's own function traced afresh.
+        custom = simulate and functools.partial(simulate)
+        draws = Posterior(self.code, self.leaves, {}, self.layout, ())
+        return _predict(draws, flat, as_key(key), custom)
 
     def extend(self, draws: int, *, progress: bool = True) -> "Posterior":
         """This posterior with ``draws`` more in each chain, as if the run had never stopped."""
@@ -159,14 +166,8 @@ class Posterior(Tabulated, Result):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Functions and traced programs cannot be pickled, so the model and the sampler stay behind.
-        return Posterior, (
-            self.code,
-            self.leaves,
-            self.stats,
-            self.layout,
-            self.notes,
-            self.circles,
-        )
+        fields = self.code, self.leaves, self.stats, self.layout, self.notes, self.circles
+        return Posterior, fields
 
     def __deepcopy__(self, memo: Any = None) -> "Posterior":
         return self
@@ -223,17 +224,6 @@ class Posterior(Tabulated, Result):
             return self.layout.unravel(x)
         return self.flat.model.prior.assemble(self.layout.split(x))
 
-    def _simulated(self, flat: FlatModel, fitted: FlatModel, key: Any, custom: Any) -> PyTree:
-        self._check_single()
-        if custom is None:
-            check_simulable(flat, fitted)
-        # Inside a trace the data are tracers, as they were when the model was sampled.
-        return jax.jit(
-            lambda posterior, flat: posterior._map(
-                lambda x, i: simulate(flat, x, jax.random.fold_in(key, i), custom)
-            )
-        )(self, flat)
-
     def _map(self, function: Callable[[AnyArray, AnyArray], PyTree]) -> PyTree:
         """``function(x, index)`` of each draw, a batch at a time so that memory stays bounded."""
         self._check_single()
@@ -257,3 +247,8 @@ class Posterior(Tabulated, Result):
                 "This needs the sampler, which a derived or unpickled posterior lacks."
             )
         return self.continuation
+
+
+@functools.partial(jax.jit, static_argnames="custom")
+def _predict(draws: Posterior, flat: FlatModel, key: Any, custom: Simulator | None) -> PyTree:
+    return draws._map(lambda x, i: simulate(flat, x, jax.random.fold_in(key, i), custom))

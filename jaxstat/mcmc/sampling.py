@@ -9,7 +9,7 @@ from jaxtyping import PyTree
 from jaxstat.mcmc.convergence import FEWEST_DRAWS
 from jaxstat.mcmc.ensemble import Ensemble
 from jaxstat.mcmc.hmc import HMC
-from jaxstat.mcmc.init import first_of, read_init
+from jaxstat.mcmc.init import first_of, has_chain_axis, read_init
 from jaxstat.mcmc.kernel import Kernel
 from jaxstat.mcmc.posterior import Posterior
 from jaxstat.mcmc.random_walk import RandomWalk
@@ -52,7 +52,8 @@ def sample(
         draws: how many to keep from each chain.
         chains: 4 by default; an `Ensemble` has one for each of its walkers.
         init: a point to start near. A bare log-density needs it, for the parameters' shapes.
-        starts: in place of ``init``, a point for each chain, along a leading axis.
+        starts: in place of ``init``, a point for each chain, along a leading axis. A `Model`
+            knows its shapes, so it also takes these as ``init``.
         method: a kernel from `js.mcmc`. The default is `HMC`, or `NUTS` where walls reject most
             of HMC's moves, or an `Ensemble` where JAX cannot differentiate the density.
         warmup: transitions to tune for. By default, as many as the posterior turns out to need.
@@ -76,10 +77,12 @@ def sample(
     thin = None if thin is None else whole_number("thin", thin, 1)
     if not (method is None or isinstance(method, Kernel)):
         raise TypeError(f"method must be a kernel such as js.mcmc.NUTS(), but it is {method!r}.")
+    if starts is not None and init is not None:
+        raise TypeError("Give either init or starts, and not both.")
+    if isinstance(model, Model) and has_chain_axis(model, init):
+        init, starts = None, init
     example = init
     if starts is not None:
-        if init is not None:
-            raise TypeError("Give either init or starts, and not both.")
         example, chains = first_of(starts, chains)
 
     flat, seed = FlatModel.of(model, data, example), as_seed(key)

@@ -171,6 +171,8 @@ class Run:
         status, settings = Status(int(diagnosis.code)), self.settings
         if status & _HOPELESS or not status & _REPAIRABLE:
             return None
+        if stats["lp"].size < 2 * diagnosis.wanted_ess and not status & Status.DIVERGED:
+            return None
         # More warm-up can move a chain out of a mode that holds no mass, but cannot weigh two.
         apart = bool(status & Status.SEPARATE_MODES)
         if apart and np.ptp(stats["lp"].mean(axis=1)) < 10:

@@ -37,10 +37,11 @@ def two_modes(x):
     "arguments",
     [
         {"model": two_modes, "starts": [-20.0, 20.0, -20.0, 20.0]},
+        {"model": js.Model(two_modes, dist.Flat()), "init": [-20.0, 20.0]},
         {"model": two_modes, "init": 0.0},
         {"model": js.Model(two_modes, dist.Uniform(-50, 50))},
     ],
-    ids=["starts in both", "init between", "from the prior"],
+    ids=["starts in both", "init in both", "init between", "from the prior"],
 )
 def test_two_far_modes_are_not_ok(arguments):
     with pytest.warns(js.InferenceWarning, match=r"js\.evidence") as caught:

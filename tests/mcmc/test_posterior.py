@@ -97,6 +97,14 @@ def test_predictive_draws(posterior):
     assert posterior.predict(key=1)["y"].shape == (4, 1000, 12)
 
 
+def test_predicting_again_compiles_nothing(posterior, compilations):
+    first = posterior.predict({"x": [0.0, 1.0]}, key=0)["y"]
+    compilations.clear()
+    second = posterior.predict({"x": [0.0, 2.0]}, key=1)["y"]
+    assert not compilations
+    assert not np.any(np.asarray(first) == np.asarray(second))
+
+
 def test_prediction_from_terms_needs_a_simulator():
     model = js.Model(lambda p, d: -0.5 * (d["y"] - curve(p, d["x"])) ** 2, PRIOR)
     posterior = js.sample(model, DATA, key=0)
