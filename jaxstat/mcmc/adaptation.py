@@ -132,14 +132,18 @@ def persistence(window: Window) -> AnyArray:
     """The largest correlation from one draw to the next, of a coordinate or of its magnitude."""
     xp, (chains, length, size) = namespace(window.position), window.position.shape
     x = window.position - window.position.mean(axis=(0, 1), keepdims=True)
-    both = xp.concatenate([x, xp.abs(x)], axis=-1)
-    jumps = (xp.diff(both, axis=1) ** 2).mean(axis=(0, 1))
-    variances = both.var(axis=(0, 1))
-    forgotten = xp.where(variances > 0, jumps / (2 * variances), 1)
+    forgotten = xp.concatenate([_forgotten(x), _forgotten(xp.abs(x))])
     least = forgotten.min()
     # The least of many noisy estimates is too small, unless it stands well apart from the rest.
     chance = math.sqrt(2 * math.log(2 * size) / (chains * length))
     return xp.clip(1 - least * xp.exp(1.3 * chance * least / forgotten.mean()), 0, 0.999)
+
+
+def _forgotten(x: AnyArray) -> AnyArray:
+    """One minus each coordinate's correlation from one draw to the next."""
+    xp, variances = namespace(x), x.var(axis=(0, 1))
+    jumps = (xp.diff(x, axis=1) ** 2).mean(axis=(0, 1))
+    return xp.where(variances > 0, jumps / (2 * variances), 1)
 
 
 def settled(window: Window, change: float, stride: int) -> bool:
