@@ -1,8 +1,6 @@
-"""A scalar law cut into panels, which quadrature refines until each holds a polynomial.
+"""A line cut into panels, which are halved until each holds a polynomial.
 
-A panel's mass comes from the cdf, and only its spread within the panel from the density. The two
-must agree, so no narrow peak of the law can hide between the nodes. Arrays have the panels on
-their first axis and the law's batch after it. Unused panels are empty, and come last.
+Arrays have the panels on their first axis, and a batch of separate integrals after it.
 """
 
 import functools
@@ -23,12 +21,19 @@ if TYPE_CHECKING:
     from jaxstat.dist.distribution import Distribution
 
 T = TypeVar("T")
-Edges = Float[Array, "edges *batch"]
 
 NODES = 24
 RUNGS = 10
-CAPACITY = 256
-_ROUNDS = 80
+# How many panels are worked on at once, and how many there may be.
+BLOCK, CAPACITY = 24, 288
+_ROUNDS = 90
+
+
+class Panels(NamedTuple):
+    """Intervals, in no order. Unused ones have no width."""
+
+    start: Float[Array, "panels *batch"]
+    end: Float[Array, "panels *batch"]
 
 
 def tolerances() -> tuple[float, float]:
@@ -36,7 +41,7 @@ def tolerances() -> tuple[float, float]:
     return (1e-10, 1e-7) if float_dtype() == np.float64 else (2e-5, 1e-3)
 
 
-class Rule(NamedTuple):
+class Lobatto(NamedTuple):
     """Gauss-Lobatto on (0, 1). It has nodes at the ends, so no jump hides beside an edge."""
 
     nodes: np.ndarray
@@ -46,12 +51,12 @@ class Rule(NamedTuple):
 
 
 @functools.cache
-def lobatto() -> Rule:
+def lobatto() -> Lobatto:
     inner = legendre.Legendre.basis(NODES - 1).deriv().roots().real
     # Just inside the ends, as functions are often undefined at a median such as 0.
     nodes = np.concatenate([[-1 + 1e-13], inner, [1 - 1e-13]])
     analysis = np.linalg.inv(legendre.legvander(nodes, NODES - 1))
-    return Rule((nodes + 1) / 2, analysis[0], analysis)
+    return Lobatto((nodes + 1) / 2, analysis[0], analysis)
 
 
 def padded(array: Any, ndim: int) -> Any:
@@ -65,55 +70,56 @@ def frozen(tree: T) -> T:
 
 
 @jax.custom_jvp
-def differentiated_as(value: Array, twin: Array) -> Array:
+def differentiated_as(value: T, twin: T) -> T:
     """``value``, with the derivatives of an equal ``twin``, which is compiled only for those."""
     return value
 
 
-differentiated_as.defjvp(lambda primals, tangents: (primals[1], tangents[1]))
+differentiated_as.defjvp(lambda primals, tangents: (differentiated_as(*primals), tangents[1]))
 
 
-def ladder(law: "Distribution") -> Edges:
-    """The median, and quantiles on each side whose tail probabilities square at each rung."""
+def ladder(law: "Distribution", ndim: int) -> Float[Array, "rungs *batch"]:
+    """The median, and quantiles on each side whose tail probabilities square at each rung.
+
+    Args:
+        ndim: how many axes to give the batch.
+    """
     limits = jnp.finfo(float_dtype())
     least = float(limits.tiny / limits.eps) * 1e-5
-    tails = np.append(least ** (0.5 ** np.arange(RUNGS)), 0.5).clip(max=0.5)
-    tails = padded(tails, 1 + len(law.batch_shape))
-    # Both calls have one shape, so that they can share what is compiled.
+    tails = padded(np.append(least ** (0.5 ** np.arange(RUNGS)), 0.5).clip(max=0.5), 1 + ndim)
     below, above = law.icdf(tails), law.isf(tails)[-2::-1]
     median = below[-1]
     low, high = law.support.bounds()
+    # Squares of the rungs must not overflow.
     reach = jnp.clip(abs(median) / limits.eps, math.sqrt(limits.max) / 1e4, limits.max / 4)
     if not law.support.discrete:
-        low = jnp.where(jnp.isfinite(low), low + jnp.maximum(limits.eps * abs(low), least), low)
-        high = jnp.where(
-            jnp.isfinite(high), high - jnp.maximum(limits.eps * abs(high), least), high
-        )
+        low += jnp.clip(limits.eps * abs(low), least, limits.max)
+        high -= jnp.clip(limits.eps * abs(high), least, limits.max)
     rungs = jnp.concatenate([below, above])
     rungs = jnp.where(jnp.isnan(rungs), median, rungs)
     rungs = jnp.clip(rungs, jnp.maximum(low, -reach), jnp.minimum(high, reach))
-    return jnp.sort(rungs, axis=0) + jnp.where(jnp.isfinite(median), 0, jnp.nan)
+    return frozen(jnp.sort(rungs, axis=0) + 0 * median)
 
 
 def between(
-    law: "Distribution", median: Array, edges: Edges, fractions: Any
+    law: "Distribution", median: Array, panels: Panels, fractions: Any
 ) -> tuple[Array, Array]:
     """Points part of the way across each panel, and the log of their slope in the fraction.
 
     They are evenly spaced in the log of the distance to the nearest of the support's ends and the
     median, in which a power law is a plain exponential. The fractions' axis comes first.
     """
-    start, end = edges[:-1], edges[1:]
+    start, end = panels
     low, high = law.support.bounds()
     behind = start - jnp.where(median < start, median, low)
     ahead = jnp.where(median > end, median, high) - end
     behind, ahead = (jnp.where(gap > 0, gap, jnp.inf) for gap in (behind, ahead))
     forward, width = behind <= ahead, jnp.where(end > start, end - start, 1)
     gap = jnp.minimum(behind, ahead)
-    linear = ~(width > 1e-3 * gap)
+    linear = ~(width > 0.1 * gap)
     gap = jnp.where(linear, 1, gap)
     span = jnp.log(gap + width) - jnp.log(gap)
-    fractions = padded(np.asarray(fractions), 1 + edges.ndim)
+    fractions = padded(np.asarray(fractions, start.dtype), 1 + start.ndim)
     along = jnp.where(forward, fractions, 1 - fractions)
     log_slope = jnp.log(gap) + along * span
     offset = jnp.where(span < 30, gap * jnp.expm1(along * span), jnp.exp(log_slope) - gap)
@@ -122,20 +128,10 @@ def between(
     return points, jnp.where(linear, jnp.log(width), log_slope + jnp.log(span))
 
 
-def masses(below: Array, above: Array) -> Array:
-    """The mass of each panel, from whichever tail at its edges is the smaller."""
-    return jnp.where(below[1:] < above[:-1], below[1:] - below[:-1], above[:-1] - above[1:])
-
-
-def shares(log_density: Array, weights: Array) -> tuple[Array, Array]:
-    """The density at the nodes scaled to a mass of 1 in each panel, and the mass that it had."""
-    seen = jnp.isfinite(log_density) & (weights != 0)
-    top = jax.lax.stop_gradient(jnp.max(jnp.where(seen, log_density, -jnp.inf), axis=0))
-    empty = top == -jnp.inf
-    scaled = jnp.exp(jnp.where(seen, log_density - jnp.where(empty, 0, top), 0))
-    scaled = jnp.where(seen | empty, scaled, 0)
-    total = jnp.sum(weights * scaled, axis=0)
-    return scaled / jnp.where(total == 0, 1, total), total * jnp.exp(top)
+def halfway(law: "Distribution", median: Array, panels: Panels) -> Array:
+    """Where to cut each panel of a law."""
+    middles = between(law, median, panels, [0.5])[0][0]
+    return jnp.maximum(jnp.floor(middles), panels.start + 1) if law.support.discrete else middles
 
 
 def carried(law: "Distribution", points: Array) -> Array:
@@ -144,48 +140,78 @@ def carried(law: "Distribution", points: Array) -> Array:
         return points
     ends = [jnp.asarray(end, float_dtype()) for end in law.support.bounds()]
     low, high = frozen(ends)
-    finite = [jnp.isfinite(low), jnp.isfinite(high)]
-    moves = [jnp.where(known, end, 0) for known, end in zip(finite, ends, strict=True)]
+    moves = [jnp.where(jnp.isfinite(end), end, 0) for end in ends]
     moves = [move - jax.lax.stop_gradient(move) for move in moves]
-    share = jnp.where(finite[0] & finite[1], (points - low) / (high - low), finite[1])
+    share = jnp.where(jnp.isfinite(high - low), (points - low) / (high - low), jnp.isfinite(high))
     return points + (1 - share) * moves[0] + share * moves[1]
 
 
 def refine(
-    assess: Callable[[Edges], tuple[Array, T]], halve: Callable[[Edges], Array], edges: Edges
-) -> tuple[Edges, T]:
+    assess: Callable[[Panels], T],
+    weigh: Callable[[T], Float[Array, "panels *batch integrals"]],
+    halve: Callable[[Panels], Array],
+    edges: Float[Array, "edges *batch"],
+    capacity: int = CAPACITY,
+) -> tuple[Panels, T]:
     """Halve the worst panels until their errors sum to the tolerance, or there is no more room.
 
     Args:
-        assess: gives the panels' errors, with a last axis for the integrals, and anything else.
+        assess: gives any facts about some panels. Those of an unused panel are zeros.
+        weigh: takes the facts about all the panels to their relative errors.
         halve: gives a point inside each panel.
-        edges: where to start.
+        edges: the first panels' edges, in order.
 
     Returns:
-        The last edges, and what ``assess`` made of them. Neither has a derivative.
+        The panels and the facts about them. Neither has a derivative.
     """
-    target = tolerances()[0]
-
-    def packed(points: Array, last: Array) -> Edges:
-        return jnp.minimum(jnp.sort(points, axis=0)[: CAPACITY + 1], last)
+    target, batch, first = tolerances()[0], edges.shape[1:], len(edges) - 1
+    block = max(BLOCK, first + first % 2)
+    members = np.indices(batch, sparse=True)
+    # Jitted so that it is traced once, for its shapes and for the loop.
+    traced = jax.jit(lambda panels: frozen(assess(panels)))
 
     def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        count, _, edges, _ = state
-        errors, found = frozen(assess(edges))
-        middles = halve(edges)
-        errors = jnp.where(((middles > edges[:-1]) & (middles < edges[1:]))[..., None], errors, 0)
+        count, used, slots, pending, table = state
+        panels, facts = table = jax.tree.map(
+            lambda old, new: old.at[slots, *members].set(new, mode="drop"),
+            table,
+            (pending, traced(pending)),
+        )
+        errors = frozen(weigh(facts))
         # Only panels near the worst are split, so that room is not spent on rounding noise.
-        worst = errors > jnp.maximum(target / 64, 0.01 * errors.max(0))
-        split = jnp.any(worst & (errors.sum(0) > target), axis=-1)
-        room = jnp.sum(edges[1:] == edges[:-1], axis=0)
-        split &= (jnp.cumsum(split, axis=0) <= room) & (count < _ROUNDS)
-        edges = packed(jnp.concatenate([edges, jnp.where(split, middles, jnp.inf)]), edges[-1])
-        return count + 1, split.any(), frozen(edges), found
+        worst = (errors > jnp.maximum(target / 64, 0.01 * errors.max(0))) & (errors.sum(0) > target)
+        urgency = jnp.moveaxis(jnp.where(worst, errors, 0).max(-1, initial=0), 0, -1)
+        urgency, chosen = jax.lax.top_k(urgency.astype(np.float32), block // 2)
+        urgency, chosen = jnp.moveaxis(urgency, -1, 0), jnp.moveaxis(chosen, -1, 0)
+        start, end = panels.start[chosen, *members], panels.end[chosen, *members]
+        middle = frozen(halve(Panels(start, end)))
+        split = (urgency > 0) & (middle > start) & (middle < end) & (count < _ROUNDS)
+        fresh = used + jnp.cumsum(split, axis=0, dtype=np.int32) - 1
+        split &= fresh < capacity
+        slots = jnp.where(split, jnp.stack([chosen, fresh]), capacity).reshape(block, *batch)
+        pending = Panels(jnp.concatenate([start, middle]), jnp.concatenate([middle, end]))
+        return count + 1, used + split.sum(0, dtype=np.int32), slots, pending, table
 
-    distinct = jnp.where(edges[1:] > edges[:-1], edges[1:], jnp.inf)
-    spare = jnp.full((CAPACITY, *edges.shape[1:]), jnp.inf)
-    edges = frozen(packed(jnp.concatenate([edges[:1], distinct, spare]), edges[-1]))
-    # Jitted so that it is traced once, for its shapes and for the loop.
-    assess = jax.jit(assess)
-    blank = jax.tree.map(jnp.zeros_like, assess.eval_shape(edges)[1])
-    return jax.lax.while_loop(lambda state: state[1], advance, (0, True, edges, blank))[2:]
+    edges, index = frozen(edges), np.arange(block, dtype=np.int32)
+    pending = Panels(edges[index.clip(max=first - 1)], edges[index.clip(max=first - 1) + 1])
+    slots = padded(np.where(index < first, index, np.int32(capacity)), edges.ndim)
+    blank = jax.tree.map(
+        lambda fact: jnp.zeros((capacity, *fact.shape[1:]), fact.dtype), traced.eval_shape(pending)
+    )
+    unused = jnp.broadcast_to(edges[first // 2], (capacity, *batch))
+    used, slots = jnp.full(batch, first, np.int32), jnp.broadcast_to(slots, (block, *batch))
+    state = 0, used, slots, pending, (Panels(unused, unused), blank)
+    return jax.lax.while_loop(lambda state: jnp.any(state[2] < capacity), advance, state)[-1]
+
+
+def total(term: Callable[..., Array], wanted: Array, *arrays: Any, block: int = BLOCK) -> Array:
+    """The sum of ``term(wanted, *arrays)`` over blocks of panels, less those with none wanted."""
+    blocks = jax.tree.map(lambda x: x.reshape(-1, block, *x.shape[1:]), (wanted, *arrays))
+    # Recomputed for a gradient, as all the blocks' nodes at once may not fit in memory.
+    traced = jax.jit(jax.checkpoint(term))
+    one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), blocks)
+
+    def add(so_far: Array, row: tuple[Any, ...]) -> tuple[Array, None]:
+        return jax.lax.cond(row[0].any(), lambda: so_far + traced(*row), lambda: so_far), None
+
+    return jax.lax.scan(add, jnp.zeros_like(traced.eval_shape(*one)), blocks)[0]
