@@ -13,7 +13,7 @@ from jaxtyping import Array
 
 from jaxstat.dist import nodes, panels
 from jaxstat.dist.panels import NODES, RUNGS, Panels, frozen, padded
-from jaxstat.dist.remainder import extrapolate, log_tails, remainder
+from jaxstat.dist.remainder import extrapolate, log_tails, outermost, remainder
 from jaxstat.dist.traced import Traced
 from jaxstat.runtime.arrays import is_traced
 from jaxstat.runtime.precision import float_dtype
@@ -60,7 +60,7 @@ def expect(law: "Distribution", function: Function) -> Array:
 @eqx.filter_jit
 def _of_constants(law: "Distribution", traced: Traced) -> Array:
     """Compiled once for each kind of law and each function's code."""
-    one = jax.vmap(lambda x: _evaluate(traced, law.batch_shape, x[None])[0])
+    one = jax.vmap(lambda x: evaluate(traced, law.batch_shape, x[None])[0])
     return integrate(law, one, differentiable=False).resolved()
 
 
@@ -80,7 +80,7 @@ def integrate(
 ) -> Integral:
     """E function(X), as separate integrals over a ``batch`` that the law's broadcasts to."""
     batch = law.batch_shape if batch is None else batch
-    function = functools.partial(_evaluate, function, batch)
+    function = functools.partial(evaluate, function, batch)
     with jax.numpy_rank_promotion("allow"):
         if (points := all_values(law, batch)) is None:
             return _adaptive(law, function, batch, differentiable)
@@ -102,7 +102,7 @@ def all_values(law: "Distribution", batch: tuple[int, ...]) -> Array | None:
     return jnp.broadcast_to(padded(counts, 1 + len(batch)), (len(counts), *batch))
 
 
-def _evaluate(function: Function, batch: tuple[int, ...], points: Array) -> Array:
+def evaluate(function: Function, batch: tuple[int, ...], points: Array) -> Array:
     """The function at points with any leading axes, as floats or complex numbers."""
     leading = points.shape[: points.ndim - len(batch)]
     flat = points.reshape(math.prod(leading), *batch)
@@ -195,7 +195,7 @@ def _adaptive(
     if not law.support.discrete:
         counts = jnp.isfinite(ends.value) & (abs(ends.value) > negligible() * result.size)
         wanted = counts.any(tuple(range(1 + len(batch), counts.ndim)))
-        points = panels.carried(law, jnp.where(wanted, ends.outermost, (safe.start + safe.end) / 2))
+        points = panels.carried(law, jnp.where(wanted, outermost(fixed, rungs), (safe.start + safe.end) / 2))
         values = jnp.where(counts, function(points), 1)
         beyond = extrapolate(padded(log_tails(law, points), values.ndim), values)[0]
         twin += jnp.where(counts, beyond, 0).sum(0)

@@ -29,7 +29,6 @@ class Remainder(NamedTuple):
     value: Array
     error: Array
     limit: Array
-    outermost: Float[Array, "probes sides *batch"]
 
 
 def log_tails(law: "Distribution", points: Float[Array, "probes sides ..."]) -> Array:
@@ -56,19 +55,35 @@ def extrapolate(log_tails: Array, values: Array) -> tuple[Array, Array, Array]:
     return flat / outer, error, diverges
 
 
-def remainder(law: "Distribution", function: Callable[[Array], Array], rungs: Array) -> Remainder:
-    """The remainders on both sides of a ladder."""
+def _probes(law: "Distribution", rungs: Array) -> Float[Array, "probes sides panels *batch"]:
     panels = Panels(rungs[:-1], rungs[1:])
     inner = between(law, rungs[RUNGS], panels, _PROBES.ravel())[0]
     points = jnp.concatenate([inner, jnp.stack(panels)]).reshape(3, 2, *panels.start.shape)
-    points = jnp.round(points) if law.support.discrete else points
+    return jnp.round(points) if law.support.discrete else points
+
+
+def _outwards(rungs: Array, ndim: int) -> tuple[np.ndarray, Array]:
+    """Each panel's place on the way out to each side, and whether it has any width.
+
+    Each side runs across the whole ladder, as most of a law may be piled against one end.
+    """
+    steps = np.arange(2 * RUNGS)
+    return padded(np.stack([steps[::-1], steps]), ndim), padded(rungs[1:] > rungs[:-1], ndim - 1)
+
+
+def outermost(law: "Distribution", rungs: Array) -> Float[Array, "probes sides *batch"]:
+    """The probes of the last panel on each side."""
+    index, is_open = _outwards(rungs, rungs.ndim + 1)
+    last = jnp.where(is_open, index, 0).max(1, keepdims=True)
+    return jnp.where(index == last, _probes(law, rungs), 0).sum(2)
+
+
+def remainder(law: "Distribution", function: Callable[[Array], Array], rungs: Array) -> Remainder:
+    """The remainders on both sides of a ladder."""
+    points = _probes(law, rungs)
     values = frozen(function(points))
     tails = padded(log_tails(law, points), values.ndim)
-
-    # Each side runs out across the whole ladder, as most of a law may be piled against one end.
-    steps = np.arange(2 * RUNGS)
-    index = padded(np.stack([steps[::-1], steps]), values.ndim - 1)
-    is_open = padded(panels.end > panels.start, values.ndim - 2)
+    index, is_open = _outwards(rungs, values.ndim - 1)
     broken = ~jnp.isfinite(values).all(0) & (tails[-1] > -jnp.inf) & (index >= RUNGS)
     first_broken = jnp.where(broken, index, 2 * RUNGS).min(1, keepdims=True)
     last = jnp.where(is_open & (index < first_broken), index, 0).max(1, keepdims=True)
@@ -82,11 +97,8 @@ def remainder(law: "Distribution", function: Callable[[Array], Array], rungs: Ar
     beyond = jnp.where(cut, at(values, first_broken).sum(0), at(values, last)[-1])
     diverges |= cut & (at(tails, first_broken)[-1] > -25) & jnp.isinf(beyond)
     infinite = jnp.nan if jnp.iscomplexobj(values) else jnp.sign(beyond) * jnp.inf
-    points = padded(points, values.ndim)
-    outermost = at(points, jnp.where(is_open, index, 0).max(1, keepdims=True))
     return Remainder(
         jnp.where(diverges, infinite, value),
         error + jnp.where(cut, abs(value), 0),
-        at(points, last)[-1],
-        outermost.reshape(3, 2, *rungs.shape[1:]),
+        at(padded(points, values.ndim), last)[-1],
     )
