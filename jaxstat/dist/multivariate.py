@@ -12,8 +12,8 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxstat.dist.distribution import Distribution, Shape
-from jaxstat.dist.location_scale import LOG_SQRT_TWO_PI
-from jaxstat.dist.positive import power_log
+from jaxstat.special.stirling import LOG_SQRT_TWO_PI
+from jaxstat.special.elementary import power_log
 from jaxstat.dist.support import Circle, Increasing, Interval, Positive, Simplex, Support, Vectors
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced
 from jaxstat.runtime.precision import matmul

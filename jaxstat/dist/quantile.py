@@ -1,38 +1,82 @@
-"""Quantiles of laws that have no closed form for them."""
+"""Quantiles of laws that have no closed form for them, from their log tails."""
 
 import math
-from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxstat.dist.support import Support
-from jaxstat.runtime.precision import float_dtype
+from jaxstat.special.roots import Local, halley, implicit, tail_excess
 
-_HALVINGS = 80
+if TYPE_CHECKING:
+    from jaxstat.dist.tails import Tails
+
+# Enough to double a stride up to the largest float, and to halve it again.
+_MOST_PROBES = 2200
 
 
-def bisect(excess: Callable[[Array], Array], support: Support, shape: tuple[int, ...]) -> Array:
-    """The smallest value in an interval at which the increasing function ``excess`` reaches 0."""
-    reach = math.log(jnp.finfo(float_dtype()).max)
+def root(law: "Tails", below: Array, above: Array) -> Array:
+    """A continuous law's quantile, sought in coordinates that span every order of magnitude."""
+    support = law.support
 
-    def value(t: Array) -> Array:
-        # The sinh spreads the halvings evenly over every order of magnitude.
-        return support.constrain(support.direction * jnp.sinh(t))[0]
+    def placed(u: Array) -> tuple[Array, Array]:
+        if support.unbounded:
+            return jnp.sinh(u), jnp.logaddexp(u, -u) - math.log(2)
+        return support.constrain(support.direction * u)
 
-    def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = bracket
-        middle = 0.5 * (low + high)
-        reached = jax.lax.stop_gradient(excess(value(middle))) >= 0
-        return jnp.where(reached, low, middle), jnp.where(reached, middle, high)
+    def log_density(u: Array) -> Array:
+        x, log_jacobian = placed(u)
+        return law._log_prob(x) + log_jacobian
 
-    edge = jnp.full(shape, reach)
-    root = jax.lax.stop_gradient(value(jax.lax.fori_loop(0, _HALVINGS, halve, (-edge, edge))[1]))
-    if support.discrete:
-        return jnp.round(root)
-    # A Newton step of length zero carries the implicit derivative.
-    residual, slope = jax.jvp(excess, (root,), (jnp.ones_like(root),))
-    correction = residual / jax.lax.stop_gradient(slope)
-    correction = jnp.where(jnp.isfinite(correction), correction, 0)
-    return root - (correction - jax.lax.stop_gradient(correction))
+    def local(u: Array) -> Local:
+        return law._whole_log_tails(placed(u)[0]), *jax.jvp(log_density, (u,), (jnp.ones_like(u),))
+
+    def search() -> Array:
+        x = jnp.broadcast_to(law._guess(below, above), below.shape)
+        guess = jnp.arcsinh(x) if support.unbounded else support.direction * support.unconstrain(x)
+        # Just past the largest float, so that a quantile beyond it is infinite.
+        reach = math.log(jnp.finfo(below.dtype).max) + 1
+        return placed(halley(local, below, above, guess, reach))[0]
+
+    return implicit(lambda x: tail_excess(law._whole_log_tails(x), below, above), search, below)
+
+
+class _Bracket(NamedTuple):
+    # The quantile is above low and at most high.
+    low: Array
+    high: Array
+    probe: Array
+    probes: int | Array
+
+
+def least_count(law: "Tails", below: Array, above: Array) -> Array:
+    """A discrete law's quantile: strides from a guess double until they pass it, and then halve."""
+    law, below, above = jax.tree.map(_constant, (law, below, above))
+    # Rounding must not carry the quantile of cdf(k) on to k + 1.
+    slack = 64 * jnp.finfo(below.dtype).eps * (1 - jnp.log(jnp.minimum(below, above)))
+    least, most = (jnp.broadcast_to(end, below.shape) for end in law.support.bounds())
+    guess = jnp.clip(jnp.round(jnp.nan_to_num(law._guess(below, above), posinf=0)), least, most)
+
+    def narrow(bracket: _Bracket) -> _Bracket:
+        probe = bracket.probe
+        excess = tail_excess(law._whole_log_tails(probe), below, above) + slack
+        # A NaN closes the bracket from both sides.
+        low = jnp.where(excess >= 0, bracket.low, probe)
+        high = jnp.where(excess < 0, bracket.high, probe)
+        stride = jnp.maximum(jnp.abs(probe - guess), 1 + jnp.floor(jnp.abs(probe) * slack))
+        middle = jnp.floor(0.5 * low + 0.5 * high)
+        upward, downward = jnp.minimum(probe + stride, middle), jnp.maximum(probe - stride, middle)
+        probe = jnp.where(excess < 0, upward, downward)
+        probe = jnp.where((low < probe) & (probe < high), probe, high)
+        return _Bracket(low, high, probe, bracket.probes + 1)
+
+    def going(bracket: _Bracket) -> Array:
+        return jnp.any(bracket.probe < bracket.high) & (bracket.probes < _MOST_PROBES)
+
+    start = _Bracket(least - 1, most, jnp.minimum(guess, most - 1), 0)
+    return jax.lax.while_loop(going, narrow, start).high
+
+
+def _constant(leaf: Array) -> Array:
+    return jax.lax.stop_gradient(leaf) if isinstance(leaf, jax.Array) else leaf

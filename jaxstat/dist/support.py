@@ -41,6 +41,19 @@ class Support(Module):
         """-1 if values fall as their coordinates rise, and otherwise 1."""
         return 1
 
+    @property
+    def unbounded(self) -> bool:
+        """Whether the set is the whole line."""
+        return False
+
+    def cut(self, low: Any, high: Any) -> "Interval":
+        """The part of a set of numbers that lies from ``low`` to ``high``."""
+        raise TypeError(f"Only a set of numbers can be cut to an interval, not {self}.")
+
+    def over_last_axis(self) -> "Support":
+        """A set that holds all those along the last axis of its bounds."""
+        return self
+
     def free_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """The shape of the unconstrained coordinates of values of this shape."""
         return shape
@@ -81,7 +94,7 @@ class Interval(Support):
 
     def __init__(self, low: Any = None, high: Any = None):
         self.low, self.high = _bound(low, -np.inf), _bound(high, np.inf)
-        if not is_traced((self.low, self.high)) and not np.all(np.less(*self.bounds())):
+        if not is_traced((self.low, self.high)) and not np.all(self._ordered()):
             raise ValueError(f"low must be below high, but they are {low} and {high}.")
 
     @classmethod
@@ -113,7 +126,29 @@ class Interval(Support):
     def invalid(self) -> AnyArray:
         if self.low is None or self.high is None or not is_traced(self):
             return 0.0
-        return jnp.where(self.low < self.high, 0, jnp.nan)
+        return jnp.where(self._ordered(), 0, jnp.nan)
+
+    def _ordered(self) -> AnyArray:
+        low, high = self.bounds()
+        return low <= high if self.discrete else low < high
+
+    @property
+    def unbounded(self) -> bool:
+        return self.low is None and self.high is None
+
+    def cut(self, low: Any, high: Any) -> "Interval":
+        low, high = _bound(low, -np.inf), _bound(high, np.inf)
+        xp = jnp if is_traced((self, low, high)) else np
+        if low is not None:
+            low = xp.maximum(xp.ceil(low) if self.discrete else low, self.bounds()[0])
+        if high is not None:
+            high = xp.minimum(xp.floor(high) if self.discrete else high, self.bounds()[1])
+        return _between(self, self.low if low is None else low, self.high if high is None else high)
+
+    def over_last_axis(self) -> Support:
+        low = self.low.min(-1) if np.ndim(self.low) else self.low
+        high = self.high.max(-1) if np.ndim(self.high) else self.high
+        return self if np.ndim(self.low) + np.ndim(self.high) == 0 else _between(self, low, high)
 
     @property
     def direction(self) -> int:
@@ -139,6 +174,21 @@ class Positive(Interval):
 
     def __str__(self) -> str:
         return "[0, inf)" if self.closed else "(0, inf)"
+
+
+class Fraction(Interval):
+    """The numbers between 0 and 1, and the one of those two ends that is ``included``."""
+
+    included: int = eqx.field(static=True)
+
+    def __init__(self, included: int):
+        self.low, self.high, self.included = 0.0, 1.0, included
+
+    def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
+        return super().contains(x) & (x != 1 - self.included)
+
+    def __str__(self) -> str:
+        return "(0, 1]" if self.included else "[0, 1)"
 
 
 class Circle(Interval):
@@ -170,6 +220,22 @@ class Integers(Interval):
         return f"the whole numbers in {super().__str__()}"
 
 
+def _between(like: Support, low: AnyArray, high: AnyArray) -> Interval:
+    return (Integers if like.discrete else Interval)(low, high)
+
+
+def hull(first: Support, second: Support) -> Support:
+    """A set that holds both."""
+    if not (isinstance(first, Interval) and isinstance(second, Interval)):
+        if type(first) is not type(second):
+            raise ValueError(f"These two supports cannot be joined: {first}, and {second}.")
+        return first
+    xp = jnp if is_traced((first, second)) else np
+    low = None if first.low is None or second.low is None else xp.minimum(first.low, second.low)
+    open_above = first.high is None or second.high is None
+    return _between(first, low, None if open_above else xp.maximum(first.high, second.high))
+
+
 class Vectors(Support):
     """Vectors whose entries all lie in one interval."""
 
@@ -191,6 +257,35 @@ class Vectors(Support):
 
     def __str__(self) -> str:
         return f"vectors in {self.interval}"
+
+
+class LogWeights(Vectors):
+    """The logs of weights, some of which may be 0."""
+
+    def __init__(self) -> None:
+        self.interval = Interval()
+
+    def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
+        return (x < np.inf).all(-1) & (x > -np.inf).any(-1)
+
+    def __str__(self) -> str:
+        return "vectors of numbers or minus infinity, with one number at least"
+
+
+class Brackets(Vectors):
+    """Pairs whose first entry is at most the second. Either may be infinite."""
+
+    def __init__(self) -> None:
+        self.interval = Interval()
+
+    def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
+        return x[..., 0] <= x[..., 1]
+
+    def interior(self, shape: tuple[int, ...]) -> Array:
+        return jnp.broadcast_to(jnp.array([-np.inf, np.inf]), shape)
+
+    def __str__(self) -> str:
+        return "pairs (low, high) with low <= high"
 
 
 class Simplex(Support):

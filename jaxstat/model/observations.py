@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from jaxstat.dist import Distribution
-from jaxstat.dist.distribution import fits
+from jaxstat.dist.density import fits
 from jaxstat.runtime.arrays import AnyArray
 from jaxstat.runtime.layout import entry_name, path_name
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jaxstat.dist.distribution import fits
+from jaxstat.dist.density import fits
 from jaxstat.model.flat import FlatModel, Natural
 from jaxstat.model.observations import entry_at, has_laws, is_law
 from jaxstat.model.tracing import MissingEntry, entries_read

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxstat.dist import Conditional, Distribution
-from jaxstat.dist.distribution import broadcasting
+from jaxstat.dist.eager import broadcasting
 from jaxstat.dist.support import Circle
 from jaxstat.model.observations import is_foreign_law
 from jaxstat.model.prior import Free, Prior, Scalar

@@ -1,0 +1,107 @@
+"""Student's t law."""
+
+import math
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxstat.dist import variates
+from jaxstat.dist.density import Shape
+from jaxstat.dist.distribution import symmetric_matrix
+from jaxstat.dist.support import Positive, Support
+from jaxstat.dist.symmetric import Symmetric
+from jaxstat.runtime.arrays import AnyArray, as_float
+from jaxstat.special.derivatives import elementwise, slope
+from jaxstat.special.elementary import Chance, Pair, log1mexp, log1p_square, polynomial
+from jaxstat.special.incomplete import beta_point
+from jaxstat.special.inverses import beta_logit_quantile
+from jaxstat.special.normal import normal_magnitude
+from jaxstat.special.stirling import log_gamma_ratio
+
+_INFORMATION_SERIES = 3.5, -13.0, 39.5, -119.0, 363.5, -1101.0, 3279.5, -9763.0, 29523.5
+
+
+class StudentT(Symmetric):
+    """The density proportional to (1 + z^2 / df)^(-(df + 1) / 2), for z = (x - loc) / scale."""
+
+    parameters: ClassVar[dict[str, Support]] = {"df": Positive(), **Symmetric.parameters}
+    df: AnyArray
+
+    def __init__(self, df: ArrayLike, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0):
+        self.df, self.loc, self.scale = as_float(df), as_float(loc), as_float(scale)
+
+    def _standard_log_prob(self, z: Array) -> Array:
+        return _log_peak(self.df) - 0.5 * (self.df + 1) * log1p_square(z * jax.lax.rsqrt(self.df))
+
+    def _magnitude_log_tails(self, z: Array) -> Pair:
+        return _magnitude_log_tails(self.df, z)
+
+    def _magnitude(self, within: Array, beyond: Array) -> Array:
+        df, centre = self.df, within == 0
+        # The first terms of Hill's (1970) expansion about the normal law.
+        z = normal_magnitude(within, beyond)
+        z /= 1 + jnp.minimum((z * z + 3) / (48 * (df - 0.5) ** 2), 0.1)
+        guess = jnp.log(jnp.expm1(z * z / (df - 0.5)))
+        either_side = jnp.where(centre, 0.5, within), jnp.where(centre, 0.5, beyond)
+        logit = beta_logit_quantile(as_float(0.5), 0.5 * df, *either_side, guess)
+        linear = 0.5 * within * jnp.exp(-_log_peak(df))
+        return jnp.where(centre, linear, jnp.exp(0.5 * (logit + jnp.log(df))))
+
+    def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
+        # Bailey's (1994) polar method, which rejects nothing.
+        u, v = (variates.uniform(part, shape) for part in variates.split(key, 2))
+        power = -jnp.log(u) / self.df
+        radius = jnp.exp(power) * jnp.sqrt(-self.df * jnp.expm1(-2 * power))
+        return self.loc + self.scale * radius * jnp.sin(math.pi * (v - 0.5))
+
+    def _magnitude_moment(self, order: int) -> AnyArray:
+        exists = self.df > order
+        df = jnp.where(exists, self.df, order + 1)
+        moment = 2 * jnp.exp(_log_peak(df)) * df / (df - 1) if order % 2 else 1.0
+        for k in range(2 + order % 2, order + 1, 2):
+            moment *= (k - 1) * df / (df - k)
+        return jnp.where(exists, moment, jnp.inf)
+
+    def _kurtosis(self) -> AnyArray:
+        finite = 6 / jnp.where(self.df > 4, self.df - 4, 1)
+        return jnp.where(self.df > 4, finite, super()._kurtosis())
+
+    def _entropy(self) -> AnyArray:
+        peak = _log_peak(self.df)
+        digammas = 2 * slope(_log_peak)(self.df) + 1 / self.df
+        return 0.5 * (self.df + 1) * digammas - peak + jnp.log(self.scale)
+
+    def _information(self) -> Array:
+        df, scale = self.df, self.scale
+        exact = -slope(slope(_log_peak))(df) + 0.5 / df**2 - (df + 5) / (2 * df * (df + 1) * (df + 3))
+        # Those terms cancel to order df^-4.
+        series = df**-4 * polynomial(1 / df, _INFORMATION_SERIES)
+        return symmetric_matrix(
+            [jnp.where(df > 60, series, exact)],
+            [0, (df + 1) / (df + 3) / scale**2],
+            [-2 / ((df + 1) * (df + 3) * scale), 0, 2 * df / (df + 3) / scale**2],
+        )
+
+    def _generating(self, t: Array) -> Array:
+        return jnp.where(t == 0, 1, jnp.abs(t) * jnp.inf)
+
+    def _generating_range(self) -> tuple[AnyArray, AnyArray]:
+        return 0.0, 0.0
+
+
+def _log_peak(df: AnyArray) -> Array:
+    return log_gamma_ratio(0.5 * df, 0.5) - 0.5 * jnp.log(math.pi * df)
+
+
+@elementwise
+def _magnitude_log_tails(df: Array, z: Array) -> Pair:
+    """z^2 / (df + z^2) follows Beta(1/2, df / 2)."""
+    chance = Chance.of_logit(2 * jnp.log(z) - jnp.log(df))
+    within, beyond = beta_point(as_float(0.5), 0.5 * df, chance)[0]
+    # The log of z has no slope at 0, so there the density is integrated directly.
+    bend = z * z * (1 + 1 / df)
+    near = 2 * jnp.exp(_log_peak(df)) * z * (1 - bend / 6)
+    return jnp.where(bend < 1e-8, jnp.log(near), within), jnp.where(bend < 1e-8, jnp.log1p(-near), beyond)

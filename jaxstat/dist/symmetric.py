@@ -1,0 +1,216 @@
+"""Symmetric laws on the line."""
+
+import abc
+import math
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import erf, erfc
+from jax.typing import ArrayLike
+from jaxtyping import Array
+
+from jaxstat.dist.distribution import Distribution, symmetric_matrix
+from jaxstat.dist.support import Interval, Positive, Support
+from jaxstat.runtime.arrays import AnyArray, as_float
+from jaxstat.special.elementary import (
+    LOG_HALF,
+    Pair,
+    log1mexp,
+    log1p_square,
+    log_of,
+    log_tails_of,
+    magnitude,
+)
+from jaxstat.special.normal import normal_log_beyond, normal_magnitude
+from jaxstat.special.stirling import LOG_SQRT_TWO_PI
+
+
+class Symmetric(Distribution):
+    """``loc + scale * Z`` for a standard law Z that is symmetric about 0.
+
+    A subclass describes the magnitude of Z, which gives this law and its half.
+    """
+
+    parameters: ClassVar[dict[str, Support]] = {"loc": Interval(), "scale": Positive()}
+    support: ClassVar[Support] = Interval()
+    loc: AnyArray
+    scale: AnyArray
+
+    def __init__(self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0):
+        self.loc, self.scale = as_float(loc), as_float(scale)
+
+    @abc.abstractmethod
+    def _standard_log_prob(self, z: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def _magnitude_log_tails(self, z: Array) -> Pair:
+        """log P(|Z| <= z) and log P(|Z| > z)."""
+
+    def _magnitude_tails(self, z: Array) -> Pair:
+        return jax.tree.map(jnp.exp, self._magnitude_log_tails(z))
+
+    @abc.abstractmethod
+    def _magnitude(self, within: Array, beyond: Array) -> Array:
+        """The quantile of |Z|."""
+
+    @abc.abstractmethod
+    def _magnitude_moment(self, order: int) -> AnyArray:
+        """E |Z|^order."""
+
+    def typical(self, offset: Array) -> Array:
+        return self.loc + 1.5 * self.scale * offset
+
+    def _standardized(self, x: Array) -> Array:
+        # One division for a shared scale, not one for each observation.
+        return (x - self.loc) * (1 / self.scale)
+
+    def _log_prob(self, x: Array) -> Array:
+        return self._standard_log_prob(self._standardized(x)) - jnp.log(self.scale)
+
+    def _checked(self, log_density: Array) -> Array:
+        return log_density
+
+    def _log_tails(self, x: Array) -> Pair:
+        z = self._standardized(x)
+        outer = self._magnitude_log_tails(magnitude(z))[1] + LOG_HALF
+        inner = jnp.log1p(-jnp.exp(outer))
+        return jnp.where(z < 0, outer, inner), jnp.where(z < 0, inner, outer)
+
+    def _tails(self, x: Array) -> Pair:
+        z = self._standardized(x)
+        outer = 0.5 * self._magnitude_tails(magnitude(z))[1]
+        return jnp.where(z < 0, outer, 1 - outer), jnp.where(z < 0, 1 - outer, outer)
+
+    def _inverse(self, below: Array, above: Array) -> Array:
+        lower = below < above
+        beyond = 2 * jnp.where(lower, below, above)
+        size = self._magnitude(1 - beyond, beyond)
+        return self.loc + jnp.where(lower, -self.scale, self.scale) * size
+
+    def _standard_moment(self, order: int) -> AnyArray:
+        # An odd moment is 0 where it exists, and 0 times infinity is NaN.
+        return self._magnitude_moment(order) * (1 - order % 2)
+
+    def _mean(self) -> AnyArray:
+        return self.loc + self._standard_moment(1)
+
+    def _variance(self) -> AnyArray:
+        return self.scale**2 * self._standard_moment(2) + self._standard_moment(1)
+
+    def _skewness(self) -> AnyArray:
+        return self._standard_moment(3)
+
+    def _kurtosis(self) -> AnyArray:
+        return self._standard_moment(4) / self._standard_moment(2) ** 2 - 3
+
+    def _moment(self, order: int) -> AnyArray:
+        total = sum(
+            math.comb(order, k) * self.loc ** (order - k) * self.scale**k * self._standard_moment(k)
+            for k in range(2, order + 1, 2)
+        )
+        highest = self._standard_moment(order)
+        return jnp.where(jnp.isfinite(highest), self.loc**order + total, highest)
+
+
+class Normal(Symmetric):
+    """The density exp(-z^2 / 2) / (scale sqrt(2 pi)), for z = (x - loc) / scale.
+
+    Example:
+        >>> round(float(dist.Normal(0, 1).cdf(1.96)), 3)
+        0.975
+    """
+
+    def _standard_log_prob(self, z: Array) -> Array:
+        return -0.5 * jnp.square(z) - LOG_SQRT_TWO_PI
+
+    def _magnitude_tails(self, z: Array) -> Pair:
+        return erf(z * math.sqrt(0.5)), erfc(z * math.sqrt(0.5))
+
+    def _magnitude_log_tails(self, z: Array) -> Pair:
+        within, beyond = self._magnitude_tails(z)
+        near = z < 0.5
+        log_beyond = jnp.log1p(-jnp.where(near, within, 0))
+        return log_of(within, beyond), jnp.where(near, log_beyond, normal_log_beyond(z))
+
+    def _magnitude(self, within: Array, beyond: Array) -> Array:
+        return normal_magnitude(within, beyond)
+
+    def _magnitude_moment(self, order: int) -> AnyArray:
+        return math.prod(range(order - 1, 0, -2)) * math.sqrt(2 / math.pi) ** (order % 2)
+
+    def _entropy(self) -> AnyArray:
+        return 0.5 + LOG_SQRT_TWO_PI + jnp.log(self.scale)
+
+    def _information(self) -> Array:
+        return symmetric_matrix([self.scale**-2], [0, 2 * self.scale**-2])
+
+    def _log_generating(self, s: Array) -> Array:
+        return self.loc * s + 0.5 * (self.scale * s) ** 2
+
+
+class Laplace(Symmetric):
+    """The density exp(-|z|) / (2 scale), for z = (x - loc) / scale."""
+
+    def _standard_log_prob(self, z: Array) -> Array:
+        return LOG_HALF - jnp.abs(z)
+
+    def _magnitude_log_tails(self, z: Array) -> Pair:
+        return log1mexp(-z), -z
+
+    def _magnitude(self, within: Array, beyond: Array) -> Array:
+        return -jnp.log(beyond)
+
+    def _magnitude_moment(self, order: int) -> AnyArray:
+        return float(math.factorial(order))
+
+    def _entropy(self) -> AnyArray:
+        return 1 + jnp.log(2 * self.scale)
+
+    def _information(self) -> Array:
+        return symmetric_matrix([self.scale**-2], [0, self.scale**-2])
+
+    def _log_generating(self, s: Array) -> Array:
+        return self.loc * s - jnp.log1p(-((self.scale * s) ** 2))
+
+    def _generating_range(self) -> tuple[AnyArray, AnyArray]:
+        return -1 / self.scale, 1 / self.scale
+
+
+class Cauchy(Symmetric):
+    """The density 1 / (pi scale (1 + z^2)), for z = (x - loc) / scale."""
+
+    def _standard_log_prob(self, z: Array) -> Array:
+        return -log1p_square(z) - math.log(math.pi)
+
+    def _magnitude_tails(self, z: Array) -> Pair:
+        far = z > 1
+        angle = jnp.arctan(jnp.where(far, 1 / jnp.where(far, z, 1), z)) * (2 / math.pi)
+        return jnp.where(far, 1 - angle, angle), jnp.where(far, angle, 1 - angle)
+
+    def _magnitude_log_tails(self, z: Array) -> Pair:
+        within, beyond = log_tails_of(*self._magnitude_tails(z))
+        # The same value, with a slope that does not underflow on the way.
+        far = z > 1e9
+        return within, jnp.where(far, math.log(2 / math.pi) - jnp.log(jnp.where(far, z, 1)), beyond)
+
+    def _magnitude(self, within: Array, beyond: Array) -> Array:
+        return jnp.sin(0.5 * math.pi * within) / jnp.sin(0.5 * math.pi * beyond)
+
+    def _magnitude_moment(self, order: int) -> AnyArray:
+        return math.inf
+
+    def _entropy(self) -> AnyArray:
+        return jnp.log(4 * math.pi * self.scale)
+
+    def _information(self) -> Array:
+        return symmetric_matrix([0.5 * self.scale**-2], [0, 0.5 * self.scale**-2])
+
+    def _characteristic(self, t: Array) -> Array:
+        return jnp.exp(1j * self.loc * t - self.scale * jnp.abs(t))
+
+    def _generating(self, t: Array) -> Array:
+        return jnp.where(t == 0, 1, jnp.abs(t) * jnp.inf)
+
+    def _generating_range(self) -> tuple[AnyArray, AnyArray]:
+        return 0.0, 0.0

@@ -1,0 +1,149 @@
+"""A law cut to an interval."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxstat.dist import variates
+from jaxstat.dist.density import Shape
+from jaxstat.dist.distribution import Distribution
+from jaxstat.dist.support import Interval
+from jaxstat.dist.symmetric import Normal
+from jaxstat.dist.wrappers import Derived
+from jaxstat.runtime.arrays import AnyArray, as_float
+from jaxstat.special.elementary import Pair, complemented, log1mexp
+from jaxstat.special.gauss import legendre_rule
+
+# Two tails whose logs differ by less than this are not subtracted, if the density is as flat.
+_NARROW = 0.02
+
+
+def log_between(law: Distribution, low: AnyArray | None, high: AnyArray | None) -> AnyArray:
+    """log P(low < X <= high), where None is no end. It keeps its digits however narrow or far."""
+    if low is None:
+        return 0.0 if high is None else law._whole_log_tails(high)[0]
+    if high is None:
+        return law._whole_log_tails(low)[1]
+    (below_low, above_low), (below_high, above_high) = map(law._whole_log_tails, (low, high))
+    # The difference is taken in whichever tail is the smaller.
+    upper = above_low < below_high
+    outer, inner = jnp.where(upper, above_low, below_high), jnp.where(upper, above_high, below_low)
+    fall = jnp.where(outer == -jnp.inf, -jnp.inf, inner - outer)
+    if law.support.discrete:
+        return jnp.where(high - low == 1, law.log_prob(high), outer + log1mexp(fall))
+
+    close = fall > -_NARROW
+    start = jnp.where(close, low, jax.lax.stop_gradient(law._possible()))
+    width = jnp.where(close, high - low, 0)
+    nodes, weights = legendre_rule(3).T.tolist()
+    first, middle, last = (law.log_prob(start + width * node) for node in nodes)
+    narrow = close & (jnp.abs(first - middle) + jnp.abs(last - middle) < _NARROW)
+    first, middle, last = (jnp.where(narrow, log, 0) for log in (first, middle, last))
+    mean = weights[1] + weights[0] * (jnp.exp(first - middle) + jnp.exp(last - middle))
+    direct = middle + jnp.log(jnp.where(narrow, width, 1) * mean)
+    return jnp.where(narrow, direct, outer + log1mexp(jnp.where(narrow, -1, fall)))
+
+
+def check_on_line(kind: str, base: Distribution) -> None:
+    if not isinstance(base, Distribution) or base.event_shape or not base.normalized:
+        raise TypeError(f"{kind} needs a proper jaxstat law on the line, but it got {base!r}.")
+
+
+class TruncatedDistribution(Derived):
+    """Any law on the line, cut to the values from ``low`` to ``high`` and renormalised.
+
+    Example:
+        >>> round(float(dist.TruncatedDistribution(dist.Poisson(2), low=1).mean), 6)
+        2.313035
+    """
+
+    support: Interval
+
+    def __init__(
+        self, base: Distribution, low: ArrayLike | None = None, high: ArrayLike | None = None
+    ):
+        check_on_line(type(self).__name__, base)
+        self.base, self.support = base, base.support.cut(low, high)
+
+    def typical(self, offset: Array) -> Array:
+        return self._typical_by_quantiles(offset)
+
+    @property
+    def _ends(self) -> tuple[AnyArray | None, AnyArray | None]:
+        """What is kept is above the first and at most the second."""
+        low, high = self.support.low, self.support.high
+        return low - 1 if self.support.discrete and low is not None else low, high
+
+    def _log_kept(self) -> AnyArray:
+        return log_between(self.base, *self._ends)
+
+    def _invalid(self) -> AnyArray:
+        return self.base._invalid() + self.support.invalid()
+
+    def _checked(self, log_density: Array) -> Array:
+        return self.base._checked(log_density) + self.support.invalid()
+
+    def _log_prob(self, x: Array) -> Array:
+        return self.base._log_prob(x) - self._log_kept()
+
+    def _log_tails(self, x: Array) -> Pair:
+        low, high = self._ends
+        below, above = log_between(self.base, low, x), log_between(self.base, x, high)
+        return complemented(jnp.where(below < above, below, above) - self._log_kept(), below < above)
+
+    def _uncut(self, below: Array, above: Array) -> Pair:
+        """The base's probabilities either side of the quantile that has these."""
+        (low, high), kept = self._ends, jnp.exp(self._log_kept())
+        below = below * kept + (0 if low is None else self.base.cdf(low))
+        return below, above * kept + (0 if high is None else self.base.sf(high))
+
+    def _guess(self, below: Array, above: Array) -> AnyArray:
+        tiny = jnp.finfo(below.dtype).tiny
+        x = self.base._inverse(*(jnp.maximum(p, tiny) for p in self._uncut(below, above)))
+        low, high = self.support.bounds()
+        usable = self.support.discrete | ((low < x) & (x < high))
+        return jnp.where(usable, x, self.support.interior(x.shape))
+
+    def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
+        u = variates.uniform(key, shape)
+        # The base's own quantiles serve, unless the kept mass is lost beside its neighbours.
+        edge = jnp.minimum(*self._uncut(jnp.ones(()), jnp.ones(())))
+        kept = jnp.exp(self._log_kept())
+        return jax.lax.cond(
+            jnp.all((kept > 1e-3 * edge) & (kept > np.sqrt(jnp.finfo(u.dtype).tiny))),
+            lambda: jnp.clip(self.base._inverse(*self._uncut(u, 1 - u)), *self.support.bounds()),
+            lambda: self._inverse(u, 1 - u),
+        )
+
+
+class TruncatedNormal(TruncatedDistribution):
+    """``Normal(loc, scale)`` cut to the values from ``low`` to ``high``, and renormalised.
+
+    Example:
+        >>> round(float(dist.TruncatedNormal(low=40).log_prob(40)), 6)
+        3.689503
+    """
+
+    base: Normal
+
+    def __init__(
+        self,
+        loc: ArrayLike = 0.0,
+        scale: ArrayLike = 1.0,
+        *,
+        low: ArrayLike | None = None,
+        high: ArrayLike | None = None,
+    ):
+        super().__init__(self._part(Normal, loc, scale), low, high)
+
+    def typical(self, offset: Array) -> Array:
+        low, high = self.support.bounds()
+        margin = jnp.minimum(0.7 * self.base.scale, 0.25 * (high - low))
+        centre = jnp.clip(self.base.loc, low + margin, high - margin)
+        u, width = jax.jvp(self.support.unconstrain, (centre,), (margin + 0 * centre,))
+        return u + 1.5 * width * offset
+
+    def _checked(self, log_density: Array) -> Array:
+        return log_density
