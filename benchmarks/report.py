@@ -10,7 +10,7 @@ from statistics import geometric_mean
 from benchmarks.contenders import OURS
 from benchmarks.records import PHASES, Call, Records, median_rate
 
-PACKAGES = ("jaxstat", "jax", "numpyro", "blackjax", "nutpie", "arviz-stats")
+PACKAGES = ("jaxstat", "jax", "numpyro", "blackjax", "nutpie", "arviz-stats", "scipy")
 MARK = "†"
 
 
@@ -39,13 +39,22 @@ def report(records: Records, problems: list[str], peers: list[str], seeds: range
         for values in ratios.values():
             rows[-1] += ["", "", "", f"**{summary(values):.2f}**" if values else ""]
 
-    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    table = _lines(rows)
     paragraphs = [f"Effective draws per second, the median over {len(seeds)} seed(s).", table]
     if MARK in table:
         paragraphs.append(f"{MARK} Every peer's median was zero; this is from right runs alone.")
     if lapses:
         paragraphs.append(f"Runs of {OURS} that scored zero: {'; '.join(lapses)}.")
-    return "\n\n".join([*paragraphs, _machine()])
+    return "\n\n".join([*paragraphs, machine()])
+
+
+def markdown(header: list[str], rows: list[list[str]]) -> str:
+    """A table of names and then figures."""
+    return _lines([header, ["---", *["---:"] * (len(header) - 1)], *rows])
+
+
+def _lines(rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def _best_peer(calls: dict[str, list[Call]], seeds: int) -> tuple[str, float]:
@@ -65,7 +74,7 @@ def _geometric_mean(values: list[float]) -> float:
     return geometric_mean(values) if all(values) else 0.0
 
 
-def _machine() -> str:
+def machine() -> str:
     cpu_info = Path("/proc/cpuinfo")
     lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
