@@ -19,7 +19,7 @@ class Range(NamedTuple):
 ORDINARY = Range("Shapes from 1e-3 to 1e6", (1e-3, 1e6))
 LARGE = Range("Shapes from 1e6 to 1e15", (1e6, 1e15))
 SMALL = Range("Shapes from 1e-8 to 1e-3", (1e-8, 1e-3))
-MODERATE = Range("Shapes from 0.1 to 300", (0.1, 300), decades=1, least_chance=1e-3)
+MODERATE = Range("Shapes from 0.1 to 1e3", (0.1, 1e3), decades=1, least_chance=1e-3)
 
 
 class Draws:

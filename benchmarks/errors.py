@@ -54,9 +54,11 @@ def quantile_error(law: Exact, x: float, probability: float, upper: bool) -> flo
             return float(max(step / abs(x) - TWO_ULPS, 0))
 
     def within(distance: float) -> bool:
+        # The largest float and infinity both stand for all that is beyond them.
         centre = mp.mpf(min(max(x, -HUGE), HUGE))
         reach = distance * abs(centre) + TINY
-        left, right = min(centre - reach, x), max(centre + reach, x)
+        left = centre - reach if x > -HUGE else -mp.inf
+        right = centre + reach if x < HUGE else mp.inf
         return excess(left) <= TWO_ULPS and excess(right) >= -TWO_ULPS
 
     if within(TWO_ULPS):

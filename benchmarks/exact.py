@@ -263,7 +263,7 @@ def truncated(base: Exact, low: mpf = -mp.inf, high: mpf = mp.inf) -> Exact:
     def mass(left: mpf, right: mpf) -> mpf:
         (below_left, above_left), (below_right, above_right) = base.tails(left), base.tails(right)
         whole, part = min((below_right, below_left), (above_left, above_right))
-        if base.discrete or whole - part > CLOSE * whole:
+        if base.discrete or whole - part >= CLOSE * whole:
             return whole - part
         return integral(lambda x: mp.exp(base.log_density(x)), left, right - left)
 

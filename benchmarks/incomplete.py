@@ -13,14 +13,16 @@ from mpmath import mpf
 
 Tails = tuple[mpf, mpf]
 
-DIGITS = 80  # counts of 1e30 cost 32 of them, and second differences 48
+DIGITS = 100  # counts of 1e30 cost 32 of them, and second differences 42
 mp = mpmath.mp.clone()
 mp.dps = DIGITS
 
-CONVERGED = mp.mpf(1e-42)
+CONVERGED = mp.mpf(1e-62)
 MOST_TERMS = 10_000
 # Above this shape a fraction needs too many terms near the mean, but the density is nearly normal.
-LARGE_SHAPE = 200
+# Quadrature has too few digits for a numerical derivative to straddle a change of method, so no
+# such change is at a whole number or a half.
+LARGE_SHAPE = 200.1
 # The lower tail converges the faster, so it is used this far past the mean, at a cost of 6 digits.
 OVERREACH = 12
 NODES = 48
@@ -45,7 +47,7 @@ def log_beta(a: mpf, b: mpf) -> mpf:
 def gamma_tails(a: mpf, x: mpf) -> Tails:
     """The chances that a Gamma(a, 1) variable is below and above x."""
     density = decay(x - a * mp.log(x) + mp.loggamma(a))  # of log x
-    if a > LARGE_SHAPE and x < 2 * a:
+    if a > LARGE_SHAPE and x < 2.1 * a:
         return _by_quadrature(density, lambda t: a * t - x * (mp.exp(t) - 1), a - x, x)
     if x < a + OVERREACH:
         term = total = 1 / a
@@ -62,7 +64,7 @@ def gamma_tails(a: mpf, x: mpf) -> Tails:
 @functools.lru_cache(1024)
 def beta_tails(a: mpf, b: mpf, x: mpf, y: mpf) -> Tails:
     """The chances that a Beta(a, b) variable is below and above x. y is 1 - x, without rounding."""
-    if a > b:
+    if a > b + 0.1:
         return beta_tails(b, a, y, x)[::-1]
     if x == 0 or y == 0:
         return x, y
@@ -107,14 +109,15 @@ def _continued_fraction(first: mpf, terms: Iterator[tuple[mpf, mpf]]) -> mpf:
 def _by_quadrature(density: mpf, change: Callable[[mpf], mpf], slope: mpf, curve: mpf) -> Tails:
     """The tails of a log-concave law, from the change in its log density at a distance t.
 
-    The tail that does not hold the mode is integrated. The change starts as slope t - curve t^2/2.
+    The tail that leads away from the mode is integrated. The change starts as
+    slope t - curve t^2 / 2.
     """
-    reach = 2 * NEGLIGIBLE / (abs(slope) + mp.sqrt(slope**2 + 2 * NEGLIGIBLE * curve))
-    reach = -reach if slope > 0 else reach
+    side = -1 if slope > 0.1 else 1
+    reach = 2 * NEGLIGIBLE / (side * mp.sqrt(slope**2 + 2 * NEGLIGIBLE * curve) - slope)
     while change(reach) > -NEGLIGIBLE:
         reach *= 1.1
     tail = density * integral(lambda t: mp.exp(change(t)), mp.zero, reach)
-    return (tail, 1 - tail) if slope > 0 else (1 - tail, tail)
+    return (tail, 1 - tail) if side < 0 else (1 - tail, tail)
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from benchmarks.trial import LOGS, ORDERS, QUANTILES, VALUES, Miss, Trial
 
 TOLERANCE = 1e-10
 DERIVATIVE_TOLERANCE = 1e-7
-DERIVATIVE_POINTS = 6
+DERIVATIVE_POINTS = 10
 DERIVATIVES = f"Derivatives in the continuous parameters. {MODERATE.title}"
 
 METHOD = """\

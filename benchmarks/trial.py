@@ -13,7 +13,7 @@ from mpmath import mpf
 from benchmarks.draws import MODERATE, Draws, Parameters, Range
 from benchmarks.errors import quantile_error, value_error
 from benchmarks.incomplete import DIGITS, mp
-from benchmarks.laws import Law
+from benchmarks.laws import ENDS, Law
 
 LOGS = ("log_prob", "log_cdf", "log_sf")
 VALUES = (*LOGS, "cdf", "sf")
@@ -22,7 +22,8 @@ ORDERS = ("first", "second")
 
 # The smaller tails at which derivatives are taken, in turn below and above.
 DERIVATIVE_TAILS = (0.3, 1e-3, 1e-100, 0.45, 1e-12)
-STEP = 2.0**-80  # far less than an ulp, as a point may be that close to an end that moves
+STEP = 2.0**-70
+CLEARANCE = 1e-14  # an end of the support that is this close to the point is not stepped
 # A derivative that is zero, or nearly, is judged against this share of the largest beside it.
 SHARE_OF_LARGEST = 1e-4
 
@@ -147,7 +148,7 @@ def _exact_derivatives(
     law: Law, case: dict[str, float], x: float
 ) -> Iterator[tuple[str, tuple[str, ...], mpf, mpf]]:
     """Each method's derivatives, by which parameters, and the least size to judge them against."""
-    fixed = set(law.whole)
+    fixed = {*law.whole, *(end for end in ENDS if end in case and abs(x - case[end]) < CLEARANCE)}
     # The end of a positive law cannot move both ways from zero.
     if case.get("low") == 0 and law.kind in ("PowerLaw", "Gamma"):
         fixed.add("low")
@@ -170,6 +171,6 @@ def _exact_derivatives(
         for order in (1, 2):
             choices = itertools.combinations_with_replacement(names, order)
             wanted = {by: derivative(method, by) for by in choices}
-            largest = max(largest, *map(abs, wanted.values()))
+            largest = max([largest, *map(abs, wanted.values())])
             for by, want in wanted.items():
                 yield method, by, want, SHARE_OF_LARGEST * largest

@@ -19,7 +19,7 @@ from benchmarks.laws import ENDS, LAWS
 from benchmarks.trial import Trial
 
 CASES = 18
-DERIVATIVE_POINTS = 3
+DERIVATIVE_POINTS = 4
 PARAMETER_SETS = 10
 DRAWS = 2000
 # The chance that a right sampler fails its test.
@@ -74,8 +74,9 @@ def parameter_sets(law):
     return law.draw(Draws(ORDINARY, PARAMETER_SETS, seed=1))
 
 
-def failures(worst, tolerance):
-    return {name: miss for name, miss in worst.items() if not miss.error <= tolerance}
+def assert_within(worst, tolerance):
+    misses = [f"{k} {m.error:.0e} {m.case}" for k, m in worst.items() if not m.error <= tolerance]
+    assert not misses, "\n".join(misses)
 
 
 @pytest.fixture(scope="module")
@@ -87,14 +88,14 @@ def trial(run):
 @pytest.mark.parametrize("name", LAWS)
 def test_densities_tails_and_quantiles(name, trial):
     for worst in trial(name).worst_values().values():
-        assert not failures(worst, 1e-10)
+        assert_within(worst, 1e-10)
 
 
 @pytest.mark.parametrize("name", [name for name in LAWS if name not in ("Sine", "Cosine")])
 def test_first_and_second_derivatives(name, trial):
     worst = trial(name).worst_derivatives()
     assert len(worst) == 6
-    assert not failures(worst, 1e-7)
+    assert_within(worst, 1e-7)
 
 
 @pytest.mark.parametrize("name", LAWS)
