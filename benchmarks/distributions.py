@@ -1,6 +1,7 @@
 """Each law's speed against SciPy and NumPyro: `python -m benchmarks.distributions [laws]`."""
 
 import argparse
+import contextlib
 import random
 import sys
 from collections.abc import Callable
@@ -29,14 +30,16 @@ CONTENDER_SECONDS = 0.15  # a contender leaves the rotation after this long, and
 LEAST_REPEATS = 3
 LONG_SECONDS = 0.5  # or after this long, however few its repeats
 SCIPY_SECONDS = 0.1  # a SciPy call that would take longer gets fewer points
+NUMPYRO_SECONDS, FEWER = 0.4, 50_000  # and a NumPyro call gets this many
 
 METHOD = f"""\
 Medians of interleaved calls in one process, in float64: up to {MOST_REPEATS[MANY]} at size 1e6 and
 {MOST_REPEATS[1]} at size 1, and fewer for slow calls. jaxstat is called eagerly on JAX arrays, or
 under jit with the law as an argument; NumPyro under jit with the parameters as arguments and no
 validation; SciPy frozen, on NumPy arrays. Vectors have 3 entries and matrices 3 rows. A ratio is
-the peer's time over ours. * marks a SciPy call that would take over {SCIPY_SECONDS} s, and so was
-timed on fewer points and scaled. Compile time is that of a first call at size 1."""
+the peer's time over ours. * marks a call that would take over {SCIPY_SECONDS} s in SciPy or
+{NUMPYRO_SECONDS} s in NumPyro, and so was timed on fewer points and scaled. Compile time is that of
+a first call at size 1."""
 
 
 class Cell(NamedTuple):
@@ -44,8 +47,17 @@ class Cell(NamedTuple):
 
     seconds: dict[str, float]
     first_seconds: dict[str, float]
-    scaled: bool
+    scaled: list[str]  # the peers that were timed on fewer points
     disagree: list[str]  # the peers whose answers are not ours
+
+
+class Started(NamedTuple):
+    """A contender that has made its first call."""
+
+    call: Callable
+    points: int
+    answer: Any
+    first_seconds: float
 
 
 Cells = dict[tuple[str, str, int], Cell]
@@ -71,45 +83,57 @@ def time_law(name: str) -> Cells:
 def _time_cell(
     law: Any, kind: str, parameters: dict[str, Any], method: str, size: int, argument: jax.Array
 ) -> Cell | None:
-    def apply(law: Any, argument: jax.Array) -> jax.Array:
-        return (
-            law.sample(argument, (size,)) if method == "sample" else getattr(law, method)(argument)
-        )
-
-    candidates = {
-        OURS: partial(apply, law, argument),
-        JITTED: partial(jax.jit(apply), jax.device_put(law), argument),
-    }
-    if peer := getattr(numpyro.distributions, NUMPYRO_NAMES.get(kind, kind), None):
-        static = {name: value for name, value in parameters.items() if name == "dimension"}
-        traced = {name: jnp.asarray(value) for name, value in parameters.items()}
-        traced = {name: traced[name] for name in traced.keys() - {"dimension", "start"}}
-        function = jax.jit(lambda traced, argument: apply(peer(**static, **traced), argument))
-        candidates["NumPyro"] = partial(function, traced, argument)
-
-    calls, first, answers, points = {}, {}, {}, size
-    for contender, call in candidates.items():
-        start = perf_counter()
-        try:
-            answers[contender] = call().block_until_ready()
-        except (NotImplementedError, ImportError):  # NumPyro leaves some quantiles to TensorFlow
-            if contender == OURS:
-                return None
-            continue
-        first[contender] = perf_counter() - start
-        calls[contender] = lambda call=call: call().block_until_ready()
+    apply = partial(_apply, method, size)
+    try:
+        started = {OURS: _start(partial(apply, law, argument), size)}
+    except NotImplementedError:
+        return None
+    started[JITTED] = _start(partial(jax.jit(apply), jax.device_put(law), argument), size)
     if kind in SCIPY:
         on_points = partial(_scipy_call, SCIPY[kind](**parameters), kind, method, argument)
         points = _affordable(on_points, size)
-        calls["SciPy"] = on_points(points)
-        answers["SciPy"] = on_points(min(points, 1000))()
+        started["SciPy"] = _start(on_points(min(points, 1000)), points)._replace(
+            call=on_points(points)
+        )
+    if peer := getattr(numpyro.distributions, NUMPYRO_NAMES.get(kind, kind), None):
+        on_points = partial(_numpyro_call, peer, parameters, method, argument)
+        with contextlib.suppress(NotImplementedError, ImportError):  # some need TensorFlow
+            few = started["NumPyro"] = _start(on_points(min(size, FEWER)), min(size, FEWER))
+            if size > FEWER and _seconds(few.call) * size / FEWER < NUMPYRO_SECONDS:
+                started["NumPyro"] = _start(on_points(size), size)
 
-    seconds = _interleaved(calls, MOST_REPEATS[size])
-    if points < size:
-        seconds["SciPy"] *= size / points
-    checked = [] if method == "sample" else [peer for peer in PEERS if peer in answers]
-    disagree = [peer for peer in checked if not _agree(answers[OURS], answers[peer])]
-    return Cell(seconds, first, points < size, disagree)
+    seconds = _interleaved({who: made.call for who, made in started.items()}, MOST_REPEATS[size])
+    checked = [peer for peer in PEERS if peer in started and method != "sample"]
+    return Cell(
+        {who: seconds[who] * size / made.points for who, made in started.items()},
+        {who: made.first_seconds for who, made in started.items() if who != "SciPy"},
+        [who for who, made in started.items() if made.points < size],
+        [peer for peer in checked if not _agree(started[OURS].answer, started[peer].answer)],
+    )
+
+
+def _apply(method: str, size: int, law: Any, argument: jax.Array) -> jax.Array:
+    return law.sample(argument, (size,)) if method == "sample" else getattr(law, method)(argument)
+
+
+def _start(call: Callable, points: int) -> Started:
+    start = perf_counter()
+    answer = jax.block_until_ready(call())
+    return Started(call, points, answer, perf_counter() - start)
+
+
+def _numpyro_call(
+    peer: Callable, parameters: dict[str, Any], method: str, argument: jax.Array, points: int
+) -> Callable:
+    static = {name: value for name, value in parameters.items() if name == "dimension"}
+    names = parameters.keys() - {"dimension", "start"}  # its Geometric starts at 0
+
+    @jax.jit
+    def call(traced: dict[str, jax.Array], argument: jax.Array) -> jax.Array:
+        return _apply(method, points, peer(**static, **traced), argument)
+
+    traced = {name: jnp.asarray(parameters[name]) for name in names}
+    return partial(call, traced, argument if method == "sample" else argument[:points])
 
 
 def _scipy_call(frozen: Any, kind: str, method: str, argument: jax.Array, points: int) -> Callable:
@@ -147,7 +171,8 @@ def _interleaved(calls: dict[str, Callable], repeats: int) -> dict[str, float]:
 
 def _seconds(call: Callable) -> float:
     start = perf_counter()
-    call()
+    if isinstance(answer := call(), jax.Array):
+        answer.block_until_ready()
     return perf_counter() - start
 
 
@@ -210,8 +235,13 @@ def _entry(cell: Cell | None) -> str:
     if cell is None:
         return ""
     ours = cell.seconds[OURS]
-    scipy, other = (_figure(cell.seconds[p] / ours) if p in cell.seconds else "-" for p in PEERS)
-    return f"{_figure(1e3 * ours)} ({scipy}{'*' * cell.scaled}, {other})"
+    ratios = (
+        _figure(cell.seconds[peer] / ours) + "*" * (peer in cell.scaled)
+        if peer in cell.seconds
+        else "-"
+        for peer in PEERS
+    )
+    return f"{_figure(1e3 * ours)} ({', '.join(ratios)})"
 
 
 def _summary(
