@@ -6,6 +6,7 @@ from jaxstat.dist.beta import Beta
 from jaxstat.dist.bounded import Flat, Periodic, Uniform
 from jaxstat.dist.categorical import Categorical
 from jaxstat.dist.censored import Censored, IntervalCensoredDistribution, LeftCensoredDistribution, RightCensoredDistribution
+from jaxstat.dist.compound import Compound
 from jaxstat.dist.conditional import Conditional
 from jaxstat.dist.counts import Poisson
 from jaxstat.dist.distribution import Distribution
@@ -15,8 +16,11 @@ from jaxstat.dist.mixture import MixtureGeneral, MixtureSameFamily
 from jaxstat.dist.multivariate import Dirichlet, MultivariateNormal, Ordered
 from jaxstat.dist.positive import LogNormal, Weibull
 from jaxstat.dist.power_law import LogUniform, PowerLaw
+from jaxstat.dist.propagation import propagate
 from jaxstat.dist.student import StudentT
+from jaxstat.dist.sums import FromCharacteristic, RandomSum, Sum
 from jaxstat.dist.symmetric import Cauchy, Laplace, Normal
+from jaxstat.dist.transformed import TransformedDistribution
 from jaxstat.dist.trials import Bernoulli, Binomial, Geometric, NegativeBinomial
 from jaxstat.dist.truncated import TruncatedDistribution, TruncatedNormal
 

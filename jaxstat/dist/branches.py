@@ -51,9 +51,11 @@ def bulk(law: "Distribution", offsets: AnyArray, batch: Shape) -> Array:
     return law.support.constrain(law.typical(offsets.astype(float_dtype())))[0]
 
 
-def mixes(forward: Elementwise, x: Array) -> Array:
+def mixes(forward: Elementwise, centre: Array, beside: Array) -> Array:
     """Whether an entry of x reaches any entry of the result but its own."""
-    weights = np.random.default_rng(0).uniform(1, 2, x.shape).astype(x.dtype)
+    weights = np.random.default_rng(0).uniform(0.1, 0.9, centre.shape).astype(centre.dtype)
+    # Off centre, where symmetry could make the Jacobian diagonal.
+    x = centre + weights * (beside - centre)
     pull = jax.vjp(forward, x)[1]
     plain, weighed = pull(jnp.ones_like(x))[0], pull(jnp.asarray(weights))[0]
     return jnp.any(abs(weighed - weights * plain) > 1e-4 * (abs(weighed) + abs(plain)))
@@ -84,14 +86,15 @@ def survey(forward: Elementwise, law: "Distribution", ends: Float[Array, "sides 
 
     # Where the formula fails before its values have settled, the limit is not known.
     span = 1e4 * numbers.eps * abs(highest[-1] - sign * outwards * level)
-    settled = (rises[-1] >= before[-1]) | (abs(rises - before) <= span)[1:].any(0)
+    final = highest >= highest[-1] - span
+    settled = (rises[-1] >= before[-1]) | (final & (abs(rises - before) <= span)).any(0)
     limits = sign * outwards * jnp.where(settled, highest[-1], jnp.inf)
     # The limit's derivative is taken where it is first reached, as it may be NaN at the very end.
-    reached = jnp.argmax((highest >= highest[-1] - span).at[-2].set(True), axis=0, keepdims=True)
+    reached = jnp.argmax(final.at[-2].set(True), axis=0, keepdims=True)
     near = jnp.take_along_axis(points, reached, axis=0)[0]
     limits = differentiated_as(limits, forward(jnp.where(jnp.isfinite(limits), near, centre)))
     if level.size > 1:
-        turns |= mixes(*frozen((forward, centre)))
+        turns |= mixes(*frozen((forward, centre, points[0, 1])))
     sign = jnp.where(low < high, jnp.where(turns, jnp.nan, sign), 0)
     return Branch(points, outwards * highest, limits, centre, level, sign)
 

@@ -1,7 +1,7 @@
 """Numerical inverses of a user's maps, and their derivatives."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,7 +13,8 @@ from jaxstat.dist.panels import frozen
 
 Vector = Float[Array, " size"]
 
-_STEPS = 200
+_STEPS, _SETBACKS = 200, 20
+_SMALL = 4
 
 
 def _middle(low: Array, high: Array) -> Array:
@@ -85,37 +86,69 @@ def _implicit_jvp(primals: Any, tangents: Any, *, divide: Callable[..., Array]) 
     return x, divide(forward, x, change)
 
 
+def solve(matrix: Float[Array, "size size"], right: Vector) -> Vector:
+    """A linear solve. A small one is written out, as a batch of those is far faster than LAPACK."""
+    if len(right) > _SMALL:
+        return jnp.linalg.solve(matrix, right)
+    rows = list(jnp.concatenate([matrix, right[:, None]], axis=1))
+    for i in range(len(rows)):
+        for j in range(i + 1, len(rows)):
+            swap = abs(rows[j][i]) > abs(rows[i][i])
+            rows[i], rows[j] = jnp.where(swap, rows[j], rows[i]), jnp.where(swap, rows[i], rows[j])
+        pivot = rows[i] / rows[i][i]
+        rows = [pivot if j == i else row - row[i] * pivot for j, row in enumerate(rows)]
+    return jnp.stack([row[-1] for row in rows])
+
+
+class _Descent(NamedTuple):
+    attempt: Any
+    steps: Any
+    setbacks: Any
+    found: Any
+    point: Vector
+    # Newton's step from the point, the Jacobian there, and the share of the step to try next.
+    step: Vector
+    jacobian: Array
+    length: Any
+
+
 def descend(
     function: Callable[[Vector], Vector], y: Vector, starts: Float[Array, "tries size"]
 ) -> tuple[Vector, Bool[Array, ""]]:
     """A root of function(u) = y by damped Newton steps from each start in turn, if one is found."""
-    eps = jnp.finfo(y.dtype).eps
+    eps, unit = jnp.finfo(y.dtype).eps, jnp.eye(len(y), dtype=y.dtype)
 
-    def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        attempt, count, _, u, step, matrix, length = state
-        trial = u - length * step
+    def begin(attempt: Any) -> _Descent:
+        start = starts[jnp.minimum(attempt, len(starts) - 1)]
+        return _Descent(attempt, 0, 0, False, start, jnp.zeros_like(y), unit, jnp.ones(()))
+
+    def advance(old: _Descent) -> _Descent:
+        trial = old.point - old.length * old.step
         value, pull = jax.vjp(function, trial)
-        jacobian = jax.vmap(pull)(jnp.eye(len(y), dtype=y.dtype))[0]
-        # The old matrix measures progress, which then does not depend on the units of y.
-        left, new = jnp.linalg.solve(
-            jnp.stack([matrix, jacobian]), jnp.stack([value - y] * 2)[..., None]
-        )[..., 0]
-        accept = (count == 0) | (abs(left).max() <= abs(step).max())
-        accept &= jnp.isfinite(new).all()
+        jacobian = jax.vmap(pull)(unit)[0]
+        step = solve(jacobian, value - y)
+        # The old Jacobian measures progress, which then does not depend on the units of y.
+        left = abs(solve(old.jacobian, value - y)).max()
+        better, size = (old.steps == 0) | (left <= abs(old.step).max()), abs(step).max()
+        accept = better & jnp.isfinite(size)
         rounding = eps * (abs(y) + jnp.sum(abs(jacobian * trial), axis=-1))
-        found = accept & jnp.all(abs(value - y) <= rounding * (eps**-0.4))
-        reach = jnp.minimum(1, (2 + abs(trial).max()) / abs(new).max())
-        taken = jnp.where(found, trial - jnp.where(reach < 1, 0, new), trial), new, jacobian, reach
-        u, step, matrix, length = jax.tree.map(
-            lambda a, b: jnp.where(accept, a, b), taken, (u, step, matrix, length / 4)
-        )
-        stuck = ~accept & ((count == 0) | (length * abs(step).max() < 1e-4 * eps**0.25))
-        again = ~found & (stuck | (count >= _STEPS))
-        attempt += again
-        u = jnp.where(again, starts[jnp.minimum(attempt, len(starts) - 1)], u)
-        state = found, u, jnp.where(again, 0, step), matrix, jnp.where(again, 1, length)
-        return attempt, jnp.where(again, 0, count + 1), *frozen(state)
+        tiny = jnp.all(abs(step) <= eps**0.7 * abs(trial))
+        found = accept & (tiny | jnp.all(abs(value - y) <= 1e3 * rounding))
+        length = jnp.minimum(1, (2 + abs(trial).max()) / size)
+        point = jnp.where(found & (size < 0.1 * (1 + abs(trial).max())), trial - step, trial)
+        taken = old._replace(found=found, point=point, step=step, jacobian=jacobian, length=length)
+        # A singular Jacobian on the way down is the edge of the support, with y beyond it.
+        setbacks = old.setbacks + jnp.where(better, _SETBACKS // 2, 1)
+        new = _either(accept, taken, old._replace(setbacks=setbacks, length=old.length / 4))
+        stuck = ~found & ((new.setbacks >= _SETBACKS) | (new.steps >= _STEPS // 2))
+        return frozen(_either(stuck, begin(old.attempt + 1), new._replace(steps=new.steps + 1)))
 
-    state = 0, 0, False, starts[0], jnp.zeros_like(y), jnp.eye(len(y), dtype=y.dtype), jnp.ones(())
-    state = jax.lax.while_loop(lambda s: ~s[2] & (s[0] < len(starts)), advance, frozen(state))
-    return state[3], state[2]
+    def going(state: _Descent) -> Array:
+        return ~state.found & (state.attempt < len(starts))
+
+    last = jax.lax.while_loop(going, advance, frozen(begin(0)))
+    return last.point, last.found
+
+
+def _either(condition: Array, first: _Descent, second: _Descent) -> _Descent:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)

@@ -14,7 +14,6 @@ from jaxtyping import Array
 
 from jaxstat.dist import inversion
 from jaxstat.dist.approximate import Answer, Approximate
-from jaxstat.dist.discrete import Binomial, Geometric, NegativeBinomial, Poisson
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.fourier import turn
 from jaxstat.dist.inversion import Spectrum
@@ -301,14 +300,10 @@ class RandomSum(Spectral):
 
     def _characteristic(self, t: Array) -> Array:
         z, count = self.term.characteristic_function(t), self.count
-        if isinstance(count, Poisson):
-            return jnp.exp(count.mean * (z - 1))
-        if isinstance(count, Binomial | NegativeBinomial | Geometric):
-            # All three are (1 - b (z - 1))^(-m / b), for the mean m and the variance m (1 + b).
-            start = count.support.bounds()[0]
-            mean = count.mean - start
-            excess = jnp.where(mean > 0, count.variance / jnp.where(mean > 0, mean, 1) - 1, 1)
-            return jnp.where(start == 0, 1, z) * jnp.exp(-mean / excess * jnp.log1p(excess * (1 - z)))
+        # The closed forms of log E exp(s N) hold for any complex s = log z inside the unit circle.
+        least = math.sqrt(jnp.finfo(t.dtype).tiny)
+        if (log := count._log_generating(jnp.log(jnp.where(abs(z) < least, least, z)))) is not None:
+            return jnp.exp(log) + count._invalid()
         first = frozen(count.icdf(jnp.finfo(t.dtype).eps / 100))
         masses = jnp.exp(count.log_prob(first + np.arange(_COUNTS)))
         series = jax.lax.scan(lambda total, mass: (total * z + mass, None), jnp.zeros_like(z), masses, reverse=True)[0]

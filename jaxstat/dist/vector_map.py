@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxstat.dist.distribution import Distribution, Shape
+from jaxstat.dist.density import Shape
+from jaxstat.dist.distribution import Distribution
+from jaxstat.dist.eager import broadcasting
 from jaxstat.dist.panels import frozen
 from jaxstat.dist.roots import descend, implicit
 from jaxstat.dist.support import Support, Vectors
@@ -179,7 +181,7 @@ class VectorMap(Module):
         usual = self.determinant(frozen(base.support.constrain(_scattered(base, 0)[0])[0]))[0]
         return terms[0] + jnp.where(found[0] & (sign[0] * usual < 0), jnp.nan, 0)
 
-    def check(self, base: Distribution, facts: dict[str, Any]) -> None:
+    def check(self, facts: dict[str, Any]) -> None:
         """Raise what `examine` found."""
         advice = "Restrict the base law, or give a list with the inverse of each branch."
         if facts["undefined"]:
@@ -202,6 +204,7 @@ class VectorMap(Module):
             )
 
     @eqx.filter_jit
+    @broadcasting
     def examine(self, base: Distribution) -> dict[str, Any]:
         """What a scatter of points shows about the map."""
         x = base.support.constrain(0.97 * _scattered(base, 1) + 0.03 * _scattered(base, 2))[0]
