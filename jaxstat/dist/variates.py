@@ -76,7 +76,7 @@ def log_gamma(key: PRNGKeyArray, a: AnyArray, shape: tuple[int, ...]) -> Array:
 
     def draw() -> Array:
         # A Gamma(a + 1) draw times U^(1 / a) is a Gamma(a) draw.
-        d = jnp.where(a > 0, a, 0) + 2 / 3
+        d = jnp.where((a > 0) & (a < jnp.inf), a, 0) + 2 / 3
         cubes = rejection(first, _marsaglia_tsang, shape, d)
         return jnp.log(d * cubes) + jnp.log(uniform(second, shape)) / a
 
@@ -93,7 +93,7 @@ def _marsaglia_tsang(u: Array, v: Array, d: Array) -> Array:
     growth = step * (3 + step * (3 + step))
     cube = (1 + step) ** 3
     log_ratio = 0.5 * z * z - d * deviance(1.0, cube, -growth)
-    return jnp.where(jnp.log(v) > log_ratio, jnp.nan, cube)
+    return jnp.where((cube > 0) & (jnp.log(v) <= log_ratio), cube, jnp.nan)
 
 
 def von_mises(key: PRNGKeyArray, concentration: AnyArray, shape: tuple[int, ...]) -> Array:

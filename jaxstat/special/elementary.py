@@ -121,7 +121,7 @@ class Chance(NamedTuple):
 
 
 def log_mean_decay(y: Array) -> Array:
-    """log((1 - exp(-y)) / y), the log of the mean of exp(-s) from 0 to y >= 0. It is smooth at 0."""
+    """log((1 - exp(-y)) / y), the log of the mean of exp(-s) from 0 to y >= 0, smooth at 0."""
     small = y < 0.1
     near, far = jnp.where(small, y, 0), jnp.where(small, 1, y)
     series = near * near * polynomial(near * near, [1 / 24, -1 / 2880, 1 / 181440, -1 / 9676800])

@@ -73,7 +73,9 @@ def halley(
 def _middle(low: Array, high: Array) -> Array:
     """A point between two others that halves their orders of magnitude, or else their gap."""
     left, right = jnp.sqrt(1 + jnp.abs(low)), jnp.sqrt(1 + jnp.abs(high))
-    return jnp.where(low * high < 0, 0, low * (right / (left + right)) + high * (left / (left + right)))
+    return jnp.where(
+        low * high < 0, 0, low * (right / (left + right)) + high * (left / (left + right))
+    )
 
 
 def implicit(excess: Callable[[Array], Array], root: Callable[[], Array], like: Array) -> Array:

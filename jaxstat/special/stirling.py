@@ -74,5 +74,3 @@ def log_beta(a: AnyArray, b: AnyArray) -> Array:
     a, b = jnp.broadcast_arrays(as_float(a), as_float(b))
     least, most = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
     return jax.lax.lgamma(least) - log_gamma_ratio(most, least)
-
-
