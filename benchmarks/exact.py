@@ -3,7 +3,6 @@
 Every function takes mpmath numbers, under the names that jaxstat's law gives its parameters.
 """
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -192,23 +191,18 @@ def von_mises(loc: mpf, concentration: mpf) -> Exact:
     def height(angle: mpf) -> mpf:
         return mp.exp(concentration * mp.cos(angle))
 
-    def slope_mass(start: mpf, width: mpf) -> mpf:
-        """Of an arc that holds no peak or trough, folded on to [0, pi], where the density falls."""
-        top = min(abs(x - 2 * mp.pi * mp.nint(x / (2 * mp.pi))) for x in (start, start + width))
-        floor = mp.cos(top) - NEGLIGIBLE / concentration
-        return integral(height, top, min(width, mp.acos(floor) - top) if floor > -1 else width)
+    # The float64 ends stand for the exact ones, and move with loc.
+    low, high = (mp.mpf(float(loc) + end) + (loc - float(loc)) for end in (-float(PI), float(PI)))
 
-    def mass(start: mpf, stop: mpf) -> mpf:
-        turns = (loc + mp.pi * (mp.floor((start - loc) / mp.pi) + n) for n in (1, 2))
-        arcs = itertools.pairwise([start, *(turn for turn in turns if turn < stop), stop])
-        return sum(slope_mass(left - loc, right - left) for left, right in arcs) / total
+    def tails(x: mpf) -> tuple[mpf, mpf]:
+        rest = min(x - low, high - x)
+        angle = mp.pi - rest if rest < 1 else abs(x - loc)
+        floor = mp.cos(angle) - NEGLIGIBLE / concentration
+        width = mp.acos(floor) - angle if floor > -1 else rest if rest < 1 else mp.pi - angle
+        tail = integral(height, angle, width) / total
+        return (tail, 1 - tail) if x < loc else (1 - tail, tail)
 
-    return Exact(
-        lambda x: concentration * mp.cos(x - loc) - mp.log(total),
-        lambda x: (mass(-PI, x), mass(x, PI)),
-        -PI,
-        PI,
-    )
+    return Exact(lambda x: concentration * mp.cos(x - loc) - mp.log(total), tails, low, high)
 
 
 def bernoulli(**chance: mpf) -> Exact:

@@ -120,8 +120,9 @@ class VonMises(Distribution):
         return self._log_peak() - 2 * self.concentration * jnp.sin(0.5 * (x - self.loc)) ** 2
 
     def _log_tails(self, x: Array) -> Pair:
-        angle = x - self.loc
-        tail = von_mises_log_tail(self.concentration, magnitude(angle))
+        angle, (low, high) = x - self.loc, self.support.bounds()
+        rest = jnp.where(angle < 0, x - low, high - x)
+        tail = von_mises_log_tail(self.concentration, magnitude(angle), rest)
         return complemented(tail + self._log_peak(), angle < 0)
 
     def _guess(self, below: Array, above: Array) -> AnyArray:

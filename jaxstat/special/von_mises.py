@@ -28,9 +28,12 @@ def log_scaled_i0(x: AnyArray) -> Array:
 
 
 @elementwise
-def von_mises_log_tail(concentration: Array, angle: Array) -> Array:
-    """The log of the integral of exp(concentration (cos t - 1)) from ``angle`` to pi."""
-    sine, cosine = jnp.sin(0.5 * angle), jnp.sin(0.5 * (math.pi - angle))
+def von_mises_log_tail(concentration: Array, angle: Array, rest: Array) -> Array:
+    """The log of the integral of exp(concentration (cos t - 1)) from ``angle`` to pi.
+
+    ``rest`` is pi - angle.
+    """
+    sine, cosine = jnp.sin(0.5 * angle), jnp.sin(0.5 * rest)
     # The step s is integrated as w = tan(s / 4), in which its sines and cosines are rational.
     drop = 0.5 * _FALL / concentration
     early = drop < 0.999 * cosine * cosine

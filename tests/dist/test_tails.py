@@ -47,9 +47,6 @@ def scipy_tails(law, parameters, x):
         below = (here - start) / (stop - start)
     elif law.kind == "HalfStudentT":
         below = 2 * stats.t(**parameters).cdf(np.maximum(x, 0)) - 1
-    elif law.kind == "VonMises":
-        frozen = SCIPY[law.kind](**parameters)
-        below = frozen.cdf(x) - frozen.cdf(-np.pi)
     else:
         frozen = SCIPY[law.kind](**parameters, **law.options)
         return frozen.cdf(x), frozen.sf(x)
