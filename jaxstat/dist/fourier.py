@@ -17,6 +17,7 @@ from numpy.polynomial import legendre
 from jaxstat.dist import nodes, panels
 from jaxstat.dist.panels import NODES, RUNGS, Panels, frozen, lobatto, padded
 from jaxstat.dist.quadrature import heaviest, integrate, require_scalar, retreated
+from jaxstat.dist.remainder import log_tails
 from jaxstat.runtime.arrays import as_float
 from jaxstat.runtime.precision import matmul
 
@@ -86,7 +87,7 @@ def _of_density(law: "Distribution", t: Array) -> Array:
     inside = transform(Panels(*(panels.carried(law, each) for each in found)), series, t)
 
     ends = panels.carried(law, rungs[np.array([0, -1])])
-    outside = law.cdf(ends)[0], law.sf(ends)[1]
+    outside = jnp.exp(log_tails(law, ends[None])[0])
     low, high = fixed.support.bounds()
     lost = felt(outside[0], ends[0] - low, t) + felt(outside[1], high - ends[1], t)
     error = jnp.minimum(felt(error, width, fastest).sum(0), abs(t) * (error * width).sum(0))

@@ -61,16 +61,16 @@ def log_expect(
         visited = law.support.discrete & (block.end - block.start <= NODES)
         log_error = jnp.where((hidden > top + 2) & ~visited, hidden, top + jnp.log(error))
         logs = jnp.stack([top + jnp.log(jnp.maximum(mean, 0)), log_error]) + jnp.log(measure.mass)
-        steer = quadrature.coarse(law, rungs, block, measure.mass).astype(top.dtype)
+        suspect = quadrature.coarse(law, rungs, block, measure.mass)
         if guide is not None:
-            steps = quadrature.evaluate(guide, batch, rule.points)
-            steer += jnp.nan_to_num(nodes.means(rule, measure, steps)[1])
-        return some, *jnp.where(some, logs, -jnp.inf), steer
+            suspect |= rule.roughness(quadrature.evaluate(guide, batch, rule.points)) > 1e-3
+        return some, *jnp.where(some, logs, -jnp.inf), jnp.where(suspect, measure.mass, 0)
 
     def weigh(facts: tuple[Array, ...]) -> Array:
         shares, errors = (jnp.where(facts[0], each, -jnp.inf) for each in facts[1:3])
         scale = jnp.maximum(shares.max(0), errors.max(0))
-        return jnp.stack([jnp.exp(errors - jnp.where(scale == -jnp.inf, 0, scale)), facts[3]], -1)
+        scale = jnp.maximum(scale, -np.finfo(scale.dtype).max)
+        return jnp.exp(jnp.minimum(jnp.stack([errors, jnp.log(facts[3])], -1) - scale[..., None], 0))
 
     halve = functools.partial(panels.halfway, fixed, median)
     found, facts = panels.refine(assess, weigh, halve, quadrature.first_edges(law, rungs))

@@ -64,7 +64,7 @@ def rule_for(law: "Distribution", median: Array, panels: Panels) -> Rule:
 def measure(law: "Distribution", panels: Panels, rule: Rule) -> Measure:
     """The density at the nodes, scaled to a mean of 1 in each panel, and the panels' masses."""
     edges = carried(law, jnp.stack(panels))
-    below, above = law.cdf(edges), law.sf(edges)
+    below, above = law._everywhere(law._tails, edges, 0.0, 1.0)
     mass = jnp.where(below[1] < above[0], below[1] - below[0], above[0] - above[1])
     log_density = law.log_prob(carried(law, rule.points)) + rule.log_slope
     known = jnp.isfinite(log_density) & (rule.weights != 0)

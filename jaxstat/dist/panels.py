@@ -86,16 +86,18 @@ def ladder(law: "Distribution", ndim: int) -> Float[Array, "rungs *batch"]:
     """
     limits = jnp.finfo(float_dtype())
     least = float(limits.tiny / limits.eps) * 1e-5
-    tails = padded(np.append(least ** (0.5 ** np.arange(RUNGS)), 0.5).clip(max=0.5), 1 + ndim)
-    below, above = law.icdf(tails), law.isf(tails)[-2::-1]
-    median = below[-1]
+    tails = np.minimum(least ** (0.5 ** np.arange(RUNGS)), 0.4)
+    below = padded(np.concatenate([tails, [0.5], 1 - tails[::-1]]).astype(limits.dtype), 1 + ndim)
+    below = jnp.broadcast_to(below, np.broadcast_shapes(below.shape, law.batch_shape))
+    # Both tails in one search, which is half as much to compile.
+    rungs = law._inverse(below, below[::-1]) + law._invalid()
+    median = rungs[RUNGS]
     low, high = law.support.bounds()
     # Squares of the rungs must not overflow.
     reach = jnp.clip(abs(median) / limits.eps, math.sqrt(limits.max) / 1e4, limits.max / 4)
     if not law.support.discrete:
         low += jnp.clip(limits.eps * abs(low), least, limits.max)
         high -= jnp.clip(limits.eps * abs(high), least, limits.max)
-    rungs = jnp.concatenate([below, above])
     rungs = jnp.where(jnp.isnan(rungs), median, rungs)
     rungs = jnp.clip(rungs, jnp.maximum(low, -reach), jnp.minimum(high, reach))
     return frozen(jnp.sort(rungs, axis=0) + 0 * median)

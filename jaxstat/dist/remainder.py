@@ -35,7 +35,7 @@ def log_tails(law: "Distribution", points: Float[Array, "probes sides ..."]) -> 
     """The log of the mass beyond each point."""
     lower = padded(np.array([True, False]), points.ndim - 1)
     points = points - lower if law.support.discrete else points
-    return jnp.where(lower, law.log_cdf(points), law.log_sf(points))
+    return jnp.where(lower, *law._whole_log_tails(points))
 
 
 def extrapolate(log_tails: Array, values: Array) -> tuple[Array, Array, Array]:
