@@ -68,13 +68,22 @@ def blocks(leaves: list[AnyArray], circles: Circles | None) -> Iterator[AnyArray
 
 
 def diagnose(
-    leaves: list[AnyArray], circles: Circles | None, stats: dict[str, AnyArray]
+    leaves: list[AnyArray],
+    circles: Circles | None,
+    stats: dict[str, AnyArray],
+    constant: np.ndarray | None = None,
 ) -> Diagnosis:
-    """Judge draws, shaped ``(chains, draws, ...)``, and their statistics."""
+    """Judge draws, shaped ``(chains, draws, ...)``, and their statistics.
+
+    ``constant`` marks the entries that the prior holds fixed, which have nothing to converge to.
+    """
     xp, (chains, draws) = namespace(*leaves), leaves[0].shape[:2]
     with np.errstate(all="ignore"):
         parts = [mixing_of(block) for block in blocks(leaves, circles)]
     mixing = Mixing(*(xp.concatenate(field) for field in zip(*parts, strict=True)))
+    if constant is not None and constant.any():
+        perfect = Mixing(ess=np.inf, own_ess=np.inf, rhat=1, median=0, spread=1)
+        mixing = Mixing(*(xp.where(constant, *pair) for pair in zip(perfect, mixing, strict=True)))
     wanted = float(np.clip(chains * draws / 8, 50, 400))
     epsilon, largest = (getattr(np.finfo(leaves[0].dtype), name) for name in ("eps", "max"))
 

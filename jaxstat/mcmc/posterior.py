@@ -158,7 +158,7 @@ class Posterior(Tabulated, Result):
                 earlier,
                 (new.leaves, new.stats),
             )
-            outcome = judge(new._replace(leaves=leaves, stats=stats), self.circles)
+            outcome = judge(new._replace(leaves=leaves, stats=stats), self.circles, self._flat())
         posterior = Posterior.of(outcome, self._flat())
         if driver is not None:
             verdict.announce(posterior, posterior.notes)

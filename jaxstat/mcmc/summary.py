@@ -99,6 +99,8 @@ def as_table(
 ) -> Table:
     def cell(statistic: str, row: int) -> str:
         value = columns[statistic][row]
+        if columns["sd"][row] == 0 and statistic.startswith(("ess", "r_hat")):
+            return "-"
         if statistic.startswith("ess"):
             return f"{value:.0f}"
         return f"{value:.3f}" if statistic == "r_hat" else rounded(value, columns["sd"][row])

@@ -160,7 +160,7 @@ class Run:
         )
         if recording.stats["lp"].shape[1] < FEWEST_DRAWS:
             raise KeyboardInterrupt
-        outcome = judge(recording, self.circles)
+        outcome = judge(recording, self.circles, self.flat)
         if self.driver and outcome.diagnosis.code & Status.NOT_CONVERGED:
             return _with_runaways(outcome, self.flat, self.warmup.growth > _RUNAWAY)
         return outcome
@@ -212,7 +212,7 @@ def _with_runaways(outcome: Outcome, flat: FlatModel, runaway: np.ndarray) -> Ou
     return outcome._replace(diagnosis=old._replace(code=code, culprits=culprits))
 
 
-def judge(recording: Recording, circles: Circles | None) -> Outcome:
-    diagnosis = diagnose(recording.leaves, circles, recording.stats)
+def judge(recording: Recording, circles: Circles | None, flat: FlatModel) -> Outcome:
+    diagnosis = diagnose(recording.leaves, circles, recording.stats, flat.model.prior.constant())
     code = diagnosis.code | flag(recording.interrupted, Status.INTERRUPTED)
     return Outcome(recording, diagnosis._replace(code=code), circles)

@@ -72,6 +72,10 @@ class Prior(Module):
     def periodic(self) -> bool:
         return False
 
+    def constant(self) -> np.ndarray:
+        """Which natural coordinates cannot move, such as a correlation matrix's diagonal."""
+        return np.zeros(self.layout.size, bool)
+
     @property
     def unnormalized(self) -> tuple[str, ...]:
         """The parameters whose prior does not integrate to 1."""

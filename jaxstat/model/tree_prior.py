@@ -6,9 +6,11 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxstat.dist import Conditional, Distribution
+from jaxstat.dist.correlations import CorrelationFactors
 from jaxstat.dist.distribution import broadcasting
 from jaxstat.dist.support import Circle
 from jaxstat.model.observations import is_foreign_law
@@ -52,6 +54,7 @@ class TreePrior(Prior):
     free: Layout = eqx.field(static=True)
     sequence: tuple[int, ...] = eqx.field(static=True)
     _periodic: bool = eqx.field(static=True)
+    _correlations: tuple[CorrelationFactors | None, ...] = eqx.field(static=True)
     _unnormalized: tuple[str, ...] = eqx.field(static=True)
 
     def __init__(self, tree: PyTree):
@@ -73,6 +76,7 @@ class TreePrior(Prior):
         self.layout = layout([fact.shape for fact in facts])
         self.free = layout([fact.free_shape for fact in facts])
         self._periodic = any(fact.periodic for fact in facts)
+        self._correlations = tuple(fact.correlations for fact in facts)
         self._unnormalized = tuple(n for n, f in zip(names, facts, strict=True) if not f.normalized)
         if not self.free.size:
             raise ValueError("The prior has no parameters: every distribution in it is empty.")
@@ -80,6 +84,12 @@ class TreePrior(Prior):
     @property
     def periodic(self) -> bool:
         return self._periodic
+
+    def constant(self) -> np.ndarray:
+        pairs = zip(self._correlations, self.layout.shapes, strict=True)
+        return self.layout.join(
+            [np.full(shape, kind is not None and kind.constant(shape[-1])) for kind, shape in pairs]
+        )
 
     @property
     def unnormalized(self) -> tuple[str, ...]:
@@ -196,12 +206,15 @@ class _Facts(Module):
     normalized: bool = eqx.field(static=True)
     periodic: bool = eqx.field(static=True)
     discrete: bool = eqx.field(static=True)
+    correlations: CorrelationFactors | None = eqx.field(static=True)
 
     @classmethod
     def of(cls, law: Distribution) -> "_Facts":
         shape, support = law.shape, law.support
         periodic = isinstance(support, Circle)
-        return cls(shape, support.free_shape(shape), law.normalized, periodic, support.discrete)
+        correlations = support if isinstance(support, CorrelationFactors) else None
+        free_shape = support.free_shape(shape)
+        return cls(shape, free_shape, law.normalized, periodic, support.discrete, correlations)
 
 
 def _combine(structure: Any, leaves: list[Any], constants: PyTree) -> PyTree:
