@@ -5,6 +5,7 @@ from jaxstat.dist.bounded import Beta, Flat, Periodic, TruncatedNormal, Uniform
 from jaxstat.dist.conditional import Conditional
 from jaxstat.dist.discrete import Bernoulli, Poisson
 from jaxstat.dist.distribution import Distribution
+from jaxstat.dist.elliptical import MultivariateNormal, MultivariateStudentT
 from jaxstat.dist.location_scale import (
     Cauchy,
     HalfCauchy,
@@ -13,7 +14,8 @@ from jaxstat.dist.location_scale import (
     Normal,
     StudentT,
 )
-from jaxstat.dist.multivariate import Dirichlet, MultivariateNormal, Ordered
+from jaxstat.dist.multivariate import Dirichlet, Ordered
+from jaxstat.dist.normal_inverse_gamma import NormalInverseGamma
 from jaxstat.dist.positive import Exponential, Gamma, LogNormal
 
 __all__ = [
@@ -31,7 +33,9 @@ __all__ = [
     "HalfStudentT",
     "LogNormal",
     "MultivariateNormal",
+    "MultivariateStudentT",
     "Normal",
+    "NormalInverseGamma",
     "Ordered",
     "Periodic",
     "Poisson",

@@ -7,104 +7,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxstat.dist.distribution import Distribution, Shape
-from jaxstat.dist.location_scale import LOG_SQRT_TWO_PI
 from jaxstat.dist.positive import power_log
-from jaxstat.dist.support import Circle, Increasing, Interval, Positive, Simplex, Support, Vectors
+from jaxstat.dist.support import Circle, Increasing, Positive, Simplex, Support, Vectors
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced
-from jaxstat.runtime.precision import matmul
-
-
-class MultivariateNormal(Distribution):
-    """A normal vector with mean ``loc``, and a covariance or its lower Cholesky factor.
-
-    The covariance is factorised once, here. A distribution made beforehand may be passed in a
-    model's ``data``.
-    """
-
-    support: ClassVar[Support] = Vectors(Interval())
-    loc: AnyArray
-    scale_tril: AnyArray
-
-    def __init__(
-        self,
-        loc: ArrayLike = 0.0,
-        covariance_matrix: ArrayLike | None = None,
-        *,
-        scale_tril: ArrayLike | None = None,
-    ):
-        if (covariance_matrix is None) == (scale_tril is None):
-            raise TypeError("MultivariateNormal takes either covariance_matrix or scale_tril.")
-        self.loc = as_float(loc)
-        matrix = as_float(scale_tril if covariance_matrix is None else covariance_matrix)
-        size = matrix.shape[-1:]
-        if matrix.shape[-2:] != 2 * size or not size or self.loc.shape[-1:] not in ((), size):
-            raise ValueError(
-                "MultivariateNormal needs a mean of n entries and an n x n matrix, but their "
-                f"shapes are {self.loc.shape} and {matrix.shape}."
-            )
-        if not is_traced(self.loc) and not np.isfinite(self.loc).all():
-            raise ValueError(f"MultivariateNormal's loc must be finite, but it is {self.loc}.")
-        if is_traced(matrix):
-            self.scale_tril = matrix if covariance_matrix is None else jnp.linalg.cholesky(matrix)
-        else:
-            self.scale_tril = _checked_factor(np.asarray(matrix), covariance_matrix is None)
-
-    @property
-    def batch_shape(self) -> Shape:
-        return np.broadcast_shapes(self.loc.shape[:-1], self.scale_tril.shape[:-2])
-
-    @property
-    def event_shape(self) -> Shape:
-        return self.scale_tril.shape[-1:]
-
-    def typical(self, offset: Array) -> Array:
-        return self._colored(1.5 * offset)
-
-    def _colored(self, white: Array) -> Array:
-        return self.loc + matmul(self.scale_tril, white[..., None])[..., 0]
-
-    def _log_prob(self, x: Array) -> Array:
-        factor, residual = self.scale_tril, x - self.loc
-        if factor.ndim == 2:
-            columns = residual.reshape(-1, len(factor)).T
-            white = solve_triangular(factor, columns, lower=True).T.reshape(residual.shape)
-        else:
-            white = jnp.vectorize(
-                lambda a, b: solve_triangular(a, b, lower=True), signature="(n,n),(n)->(n)"
-            )(factor, residual)
-        log_scales = jnp.log(jnp.diagonal(factor, axis1=-2, axis2=-1)) + LOG_SQRT_TWO_PI
-        return -0.5 * jnp.sum(white**2, axis=-1) - log_scales.sum(-1)
-
-    def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
-        return self._colored(jax.random.normal(key, shape + self.event_shape))
-
-    def _mean(self) -> AnyArray:
-        return self.loc
-
-    def _variance(self) -> AnyArray:
-        return (self.scale_tril**2).sum(-1)
-
-
-def _checked_factor(matrix: np.ndarray, is_factor: bool) -> np.ndarray:
-    if not np.isfinite(matrix).all():
-        raise ValueError("MultivariateNormal's matrix must be finite.")
-    diagonal = np.diagonal(matrix, axis1=-2, axis2=-1)
-    if is_factor:
-        if np.any(np.triu(matrix, 1)) or not np.all(diagonal > 0):
-            raise ValueError("scale_tril must be lower triangular, with a positive diagonal.")
-        return matrix
-    scales = np.sqrt(np.abs(diagonal[..., :, None] * diagonal[..., None, :]))
-    if not np.all(np.abs(matrix - matrix.mT) <= 1e-5 * scales):
-        raise ValueError("covariance_matrix must be symmetric.")
-    try:
-        return np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        raise ValueError("covariance_matrix must be positive definite.") from None
 
 
 class Dirichlet(Distribution):
