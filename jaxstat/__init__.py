@@ -3,7 +3,7 @@
 Importing jaxstat turns on float64, unless ``JAX_ENABLE_X64`` is set.
 """
 
-from jaxstat import dist, mcmc, optimize
+from jaxstat import dist, mcmc, optimize, regression
 from jaxstat.mcmc import Posterior, sample
 from jaxstat.model import CubePrior, JointPrior, Model, prior_like
 from jaxstat.runtime.precision import prefer_float64 as _prefer_float64
@@ -23,5 +23,6 @@ __all__ = [
     "mcmc",
     "optimize",
     "prior_like",
+    "regression",
     "sample",
 ]

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, namespace, replace
-from jaxstat.runtime.linalg import product, solve_triangular, upper_factor
+from jaxstat.runtime.linalg import length, product, solve_triangular, upper_factor
 from jaxstat.runtime.module import Module
 
 Vector = Float[AnyArray, "... size"]
@@ -40,26 +40,27 @@ class Root(Module):
         given = [form for form, matrix in matrices.items() if matrix is not None]
         if len(given) != 1:
             raise TypeError(f"{owner} takes exactly one of {', '.join(matrices)}.")
-        form = given[0]
-        matrix = as_float(matrices[form])
+        return cls.checked(f"{owner}'s {given[0]}", given[0], as_float(matrices[given[0]]))
+
+    @classmethod
+    def checked(cls, name: str, form: str, matrix: Square) -> Self:
+        """From an array in this form, which errors call ``name``."""
         if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2] or not matrix.shape[-1]:
-            raise ValueError(
-                f"{owner}'s {form} must be a square matrix, but it has shape {matrix.shape}."
-            )
+            raise ValueError(f"{name} must be a square matrix, but it has shape {matrix.shape}.")
         if is_traced(matrix):
             valid = _is_well_formed(matrix, form)[..., None, None]
             return cls(jnp.where(valid, _triangle(matrix, form), jnp.nan), form)
         matrix = np.asarray(matrix)
         if not np.isfinite(matrix).all():
-            raise ValueError(f"{owner}'s {form} must be finite.")
+            raise ValueError(f"{name} must be finite.")
         if not _is_well_formed(matrix, form).all():
             triangular = "lower triangular, with a positive diagonal"
             needed = triangular if form == "scale_tril" else "symmetric"
-            raise ValueError(f"{owner}'s {form} must be {needed}.")
+            raise ValueError(f"{name} must be {needed}.")
         try:
             return cls(_triangle(matrix, form), form)
         except np.linalg.LinAlgError:
-            raise ValueError(f"{owner}'s {form} must be positive definite.") from None
+            raise ValueError(f"{name} must be positive definite.") from None
 
     @classmethod
     def of_whitener(cls, whitener: Float[AnyArray, "... rows size"]) -> Self:
@@ -92,7 +93,7 @@ class Root(Module):
 
     def scales(self) -> Vector:
         """The square roots of the covariance's diagonal."""
-        return namespace(self.triangle).linalg.norm(self.scale_tril(), axis=-1)
+        return length(self.scale_tril())
 
     def log_determinant(self) -> Float[AnyArray, "..."]:
         """The log of the determinant of L."""

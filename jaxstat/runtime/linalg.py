@@ -1,34 +1,32 @@
-"""Linear algebra that runs in NumPy and SciPy for host arrays, and in JAX for any other."""
+"""Linear algebra that runs in NumPy and SciPy for host arrays, and in JAX for any other.
 
+Host matrices go straight to LAPACK: for small ones, NumPy's wrappers take five times as long.
+"""
+
+import jax.numpy as jnp
 import jax.scipy.linalg
 import numpy as np
+import scipy.linalg
 from jaxtyping import Float
 
 from jaxstat.runtime.arrays import AnyArray, namespace
 from jaxstat.runtime.precision import matmul
 
-_MOST_FOR_NUMPY = 200
-
 
 def product(left: AnyArray, right: AnyArray) -> AnyArray:
     """``left @ right`` at full precision."""
-    return left @ right if namespace(left, right) is np else matmul(left, right)
+    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+        return left.dot(right) if left.ndim <= 2 and right.ndim <= 2 else left @ right
+    return matmul(left, right)
 
 
 def solve_triangular(
     triangle: Float[AnyArray, "... n n"], columns: Float[AnyArray, "... n m"], lower: bool = False
 ) -> Float[AnyArray, "... n m"]:
     """The inverse of a triangular matrix, times these columns."""
-    if namespace(triangle, columns) is not np:
-        return jax.scipy.linalg.solve_triangular(triangle, columns, lower=lower)
-    if triangle.shape[-1] > _MOST_FOR_NUMPY:
-        from scipy import linalg
-
-        return linalg.solve_triangular(triangle, columns, lower=lower, check_finite=False)
-    # An upper triangle is never pivoted, so this is back substitution without SciPy's slow import.
-    if lower:
-        return np.linalg.solve(triangle[..., ::-1, ::-1], columns[..., ::-1, :])[..., ::-1, :]
-    return np.linalg.solve(triangle, columns)
+    if namespace(triangle, columns) is np:
+        return scipy.linalg.solve_triangular(triangle, columns, lower=lower, check_finite=False)
+    return jax.scipy.linalg.solve_triangular(triangle, columns, lower=lower)
 
 
 def upper_factor(rows: Float[AnyArray, "... m n"]) -> Float[AnyArray, "... n n"]:
@@ -37,3 +35,31 @@ def upper_factor(rows: Float[AnyArray, "... m n"]) -> Float[AnyArray, "... n n"]
     # JAX has no derivative for mode="r"; a Q that is not used is never computed there.
     upper = np.linalg.qr(rows, mode="r") if xp is np else xp.linalg.qr(rows)[1]
     return xp.where(xp.linalg.diagonal(upper)[..., None] < 0, -upper, upper)
+
+
+def inverse_root(matrix: Float[AnyArray, "n n"]) -> Float[AnyArray, "n n"]:
+    """The upper triangular W whose W W' is the inverse; NaN unless it is positive definite."""
+    if isinstance(matrix, np.ndarray):
+        upper, failed = scipy.linalg.lapack.dpotrf(matrix)
+        return matrix * np.nan if failed else scipy.linalg.lapack.dtrtri(upper)[0]
+    return solve_triangular(jnp.linalg.cholesky(matrix).T, jnp.eye(len(matrix), dtype=matrix.dtype))
+
+
+def constant(array: AnyArray) -> AnyArray:
+    """The same values, without a derivative."""
+    return array if namespace(array) is np else jax.lax.stop_gradient(array)
+
+
+def square_root(squares: AnyArray) -> AnyArray:
+    """The square root, whose derivative at 0 is taken as 0."""
+    if namespace(squares) is np:
+        return np.sqrt(squares)
+    return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
+
+
+def length(vectors: Float[AnyArray, "... n"]) -> Float[AnyArray, "..."]:
+    """The Euclidean norm along the last axis, even where its square is out of range."""
+    if namespace(vectors) is np:
+        return np.hypot.reduce(vectors, axis=-1, initial=0)
+    unit = constant(abs(vectors).max(axis=-1, initial=np.finfo(vectors.dtype).tiny))
+    return unit * square_root(((vectors / unit[..., None]) ** 2).sum(axis=-1))
