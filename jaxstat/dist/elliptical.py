@@ -12,8 +12,13 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxstat.dist.distribution import Distribution, Shape, broadcasting
-from jaxstat.dist.location_scale import LOG_SQRT_TWO_PI, Normal, StudentT
+from jaxstat.dist import variates
+from jaxstat.dist.density import Shape
+from jaxstat.dist.distribution import Distribution
+from jaxstat.dist.eager import broadcasting
+from jaxstat.dist.student import StudentT
+from jaxstat.dist.symmetric import Normal
+from jaxstat.special.stirling import LOG_SQRT_TWO_PI, log_gamma_ratio
 from jaxstat.dist.root import Root, Square, Vector
 from jaxstat.dist.support import Interval, Positive, Support, Vectors
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, namespace, replace

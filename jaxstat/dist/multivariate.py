@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxstat.dist.distribution import Distribution, Shape
-from jaxstat.dist.positive import power_log
+from jaxstat.special.elementary import power_log
 from jaxstat.dist.support import Circle, Increasing, Positive, Simplex, Support, Vectors
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced
 

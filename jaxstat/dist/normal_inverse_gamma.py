@@ -9,10 +9,15 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, PRNGKeyArray
 
-from jaxstat.dist.distribution import Distribution, Shape, broadcasting
+from jaxstat.dist import variates
+from jaxstat.dist.density import Shape
+from jaxstat.dist.distribution import Distribution
+from jaxstat.dist.eager import broadcasting
 from jaxstat.dist.elliptical import MultivariateNormal, MultivariateStudentT
-from jaxstat.dist.location_scale import LOG_SQRT_TWO_PI, Normal, StudentT
-from jaxstat.dist.positive import Gamma
+from jaxstat.dist.gamma import Gamma, InverseGamma
+from jaxstat.dist.student import StudentT
+from jaxstat.dist.symmetric import Normal
+from jaxstat.special.stirling import LOG_SQRT_TWO_PI
 from jaxstat.dist.support import Interval, Positive, Support
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, namespace, replace
 
