@@ -16,12 +16,15 @@ from jaxstat.dist import variates
 from jaxstat.dist.density import Shape
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.eager import broadcasting
-from jaxstat.dist.student import StudentT
-from jaxstat.dist.symmetric import Normal
-from jaxstat.special.stirling import LOG_SQRT_TWO_PI, log_gamma_ratio
+from jaxstat.dist.elliptical_information import block_diagonal, df_information, spread_traces
 from jaxstat.dist.root import Root, Square, Vector
+from jaxstat.dist.student import StudentT
 from jaxstat.dist.support import Interval, Positive, Support, Vectors
+from jaxstat.dist.symmetric import Normal
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, namespace, replace
+from jaxstat.runtime.linalg import square_root
+from jaxstat.special.derivatives import slope
+from jaxstat.special.stirling import LOG_SQRT_TWO_PI, log_gamma_ratio
 
 Indices = int | Sequence[int] | np.ndarray
 
@@ -107,6 +110,21 @@ class Elliptical(Distribution):
             )
         return chosen, [i for i in range(size) if i not in chosen]
 
+    def free_parameters(self) -> dict[str, AnyArray]:
+        """The matrix that was given is here as its lower triangle, row by row."""
+        vectors = {"loc": self.loc, self.root.form: self.root.packed()}
+        scalars = {name: getattr(self, name) for name in self.parameters}
+        batch = self.batch_shape
+        return {name: jnp.broadcast_to(x, batch) for name, x in scalars.items()} | {
+            name: jnp.broadcast_to(x, batch + x.shape[-1:]) for name, x in vectors.items()
+        }
+
+    def with_parameters(self, values: dict[str, AnyArray]) -> Self:
+        changes = {name: as_float(value) for name, value in values.items()}
+        if self.root.form in changes:
+            changes["root"] = self.root.with_packed(changes.pop(self.root.form))
+        return replace(self, **changes)
+
     def typical(self, offset: Array) -> Array:
         return self.loc + self.root.color(1.5 * offset)
 
@@ -135,6 +153,15 @@ class Elliptical(Distribution):
 
     def _variance(self) -> AnyArray:
         return self._entries()._variance()
+
+    def _skewness(self) -> AnyArray:
+        return self._entries()._skewness()
+
+    def _kurtosis(self) -> AnyArray:
+        return self._entries()._kurtosis()
+
+    def _moment(self, order: int) -> AnyArray:
+        return self._entries()._moment(order)
 
 
 class MultivariateNormal(Elliptical):
@@ -184,7 +211,19 @@ class MultivariateNormal(Elliptical):
         return -0.5 * self.root.squared_distance(x - self.loc) - constant
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
-        return self.loc + self.root.color(jax.random.normal(key, shape + self.event_shape))
+        return self.loc + self.root.color(variates.normal(key, shape + self.event_shape))
+
+    def _entropy(self) -> AnyArray:
+        return self.root.log_determinant() + self.root.size * (LOG_SQRT_TWO_PI + 0.5)
+
+    def _information(self) -> Array:
+        return block_diagonal(self.precision_matrix, spread_traces(self.root)[1])
+
+    def _characteristic(self, t: Array) -> Array:
+        return jnp.exp(1j * (t * self.loc).sum(-1) - 0.5 * self.root.variance_along(t))
+
+    def _generating(self, t: Array) -> Array:
+        return jnp.exp((t * self.loc).sum(-1) + 0.5 * self.root.variance_along(t))
 
 
 class MultivariateStudentT(Elliptical):
@@ -239,18 +278,49 @@ class MultivariateStudentT(Elliptical):
         widening = ((self.df + given.squared_distance(offset)) / df) ** 0.5
         return replace(self, df=df, root=self.root.scaled(widening))
 
-    def _log_normalizer(self) -> Array:
+    def _log_peak(self) -> Array:
         half = 0.5 * self.root.size
         volume = half * jnp.log(math.pi * self.df) + self.root.log_determinant()
-        return volume - jax.lax.lgamma(0.5 * self.df + half) + jax.lax.lgamma(0.5 * self.df)
+        return log_gamma_ratio(0.5 * self.df, half) - volume
 
     def _log_prob(self, x: Array) -> Array:
-        distance = self.root.squared_distance(x - self.loc) * (1 / self.df)
-        return -0.5 * (self.df + self.root.size) * jnp.log1p(distance) - self._log_normalizer()
+        offset = (x - self.loc) * jax.lax.rsqrt(self.df)[..., None]
+        # Where the squared distance overflows, its log comes from a vector that is shrunk first.
+        far = jnp.isinf(self.root.squared_distance(jax.lax.stop_gradient(offset)))
+        shrink = float(np.finfo(offset.dtype).tiny) ** 0.75
+        distance = self.root.squared_distance(offset * jnp.where(far, shrink, 1)[..., None])
+        log_far = jnp.log(jnp.where(far, distance, 1)) - 2 * math.log(shrink)
+        log = jnp.where(far, log_far, jnp.log1p(distance))
+        return self._log_peak() - 0.5 * (self.df + self.root.size) * log
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
-        for_direction, for_size = jax.random.split(key)
+        for_direction, for_size = variates.split(key, 2)
         half = 0.5 * self.df
-        stretch = jnp.exp(0.5 * (jnp.log(half) - jax.random.loggamma(for_size, half, shape)))
-        white = jax.random.normal(for_direction, shape + self.event_shape)
+        stretch = jnp.exp(0.5 * (jnp.log(half) - variates.log_gamma(for_size, half, shape)))
+        white = variates.normal(for_direction, shape + self.event_shape)
         return self.loc + stretch[..., None] * self.root.color(white)
+
+    def _entropy(self) -> AnyArray:
+        half = 0.5 * self.root.size
+        digammas = slope(lambda a: log_gamma_ratio(a, half))(0.5 * self.df)
+        return (0.5 * self.df + half) * digammas - self._log_peak()
+
+    def _information(self) -> Array:
+        size, total = self.root.size, self.df[..., None, None] + self.root.size
+        traces, products = spread_traces(self.root)
+        traces = traces[..., None, :]
+        loc = self.root.matrix("precision_matrix") * total / (total + 2)
+        spread = (total * products - 2 * traces.mT * traces) / (total + 2)
+        blocks = block_diagonal(df_information(self.df, size)[..., None, None], loc, spread)
+        coupling = -2 * traces / (total * (total + 2))
+        row = jnp.pad(
+            coupling, [(0, 0)] * (coupling.ndim - 2) + [(0, blocks.shape[-1] - 1), (1 + size, 0)]
+        )
+        return blocks + row + row.mT
+
+    def _characteristic(self, t: Array) -> Array:
+        along = StudentT(self.df)._characteristic(square_root(self.root.variance_along(t)))
+        return jnp.exp(1j * (t * self.loc).sum(-1)) * along
+
+    def _generating(self, t: Array) -> Array:
+        return StudentT(self.df)._generating(abs(t).sum(-1))

@@ -1,6 +1,7 @@
 """The joint law of a normal model's mean, or coefficients, and its variance."""
 
-from typing import ClassVar
+from collections.abc import Callable
+from typing import ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -14,12 +15,13 @@ from jaxstat.dist.density import Shape
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.eager import broadcasting
 from jaxstat.dist.elliptical import MultivariateNormal, MultivariateStudentT
-from jaxstat.dist.gamma import Gamma, InverseGamma
+from jaxstat.dist.elliptical_information import block_diagonal, spread_traces
+from jaxstat.dist.gamma import InverseGamma
 from jaxstat.dist.student import StudentT
-from jaxstat.dist.symmetric import Normal
-from jaxstat.special.stirling import LOG_SQRT_TWO_PI
 from jaxstat.dist.support import Interval, Positive, Support
+from jaxstat.dist.symmetric import Normal
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, namespace, replace
+from jaxstat.special.stirling import LOG_SQRT_TWO_PI
 
 
 class LastPositive(Support):
@@ -124,6 +126,10 @@ class NormalInverseGamma(Distribution):
         law = self._vector_marginal()
         return StudentT(law.df, self.loc, law.scale_tril[..., 0, 0]) if self.scalar else law
 
+    def variance_marginal(self) -> InverseGamma:
+        """The law of v."""
+        return InverseGamma(self.concentration, self.rate)
+
     @broadcasting
     def mean_given(self, variance: ArrayLike) -> Normal | MultivariateNormal:
         """The law of m, given v."""
@@ -140,15 +146,26 @@ class NormalInverseGamma(Distribution):
         root = self.unit.root.scaled((self.rate / self.concentration) ** 0.5)
         return MultivariateStudentT(2 * self.concentration, self.unit.loc, root.scale_tril())
 
-    def _noise(self) -> Gamma:
-        return Gamma(self.concentration, self.rate)
+    def free_parameters(self) -> dict[str, AnyArray]:
+        batch, own = self.unit.batch_shape, self.unit.free_parameters()
+        if self.scalar:
+            own = {"loc": own["loc"][..., 0], "precision": own["precision_matrix"][..., 0]}
+        noise = {"concentration": self.concentration, "rate": self.rate}
+        noise = {name: jnp.broadcast_to(x, self.batch_shape) for name, x in noise.items()}
+        return self._over_batch(own, batch) | noise
+
+    def with_parameters(self, values: dict[str, AnyArray]) -> Self:
+        noise = {name: as_float(x) for name, x in values.items() if name in self.parameters}
+        own = {name: as_float(x) for name, x in values.items() if name not in noise}
+        if self.scalar:
+            names = {"loc": "loc", "precision": "precision_matrix"}
+            own = {names[name]: x[..., None] for name, x in own.items()}
+        return replace(self, unit=self.unit.with_parameters(own), **noise)
 
     def typical(self, offset: Array) -> Array:
-        log_variance = -self._noise().typical(-offset[..., -1])
-        spread = self.unit.root.color(1.5 * offset[..., :-1])
-        return _joined(
-            self.unit.loc + jnp.exp(0.5 * log_variance)[..., None] * spread, log_variance
-        )
+        log_variance = self.variance_marginal().typical(offset[..., -1])
+        spread = jnp.exp(0.5 * log_variance)[..., None] * self.unit.root.color(offset[..., :-1])
+        return _joined(self.unit.loc + 1.5 * spread, log_variance)
 
     def _invalid(self) -> AnyArray:
         return super()._invalid() + self.unit._invalid()
@@ -157,13 +174,48 @@ class NormalInverseGamma(Distribution):
         root, v = self.unit.root, x[..., -1]
         volume = root.log_determinant() + root.size * (LOG_SQRT_TWO_PI + 0.5 * jnp.log(v))
         given = -0.5 * root.squared_distance(x[..., :-1] - self.unit.loc) / v - volume
-        return given + self._noise()._log_prob(1 / v) - 2 * jnp.log(v)
+        return given + self.variance_marginal()._log_prob(v)
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
-        for_mean, for_variance = jax.random.split(key)
-        v = 1 / self._noise()._sample(for_variance, shape)
-        centred = replace(self.unit, loc=0 * self.unit.loc)._sample(for_mean, shape)
+        for_mean, for_variance = variates.split(key, 2)
+        v = self.variance_marginal()._sample(for_variance, shape)
+        centred = self.unit.root.color(variates.normal(for_mean, shape + self.unit.event_shape))
         return _joined(self.unit.loc + jnp.sqrt(v)[..., None] * centred, v)
+
+    def _by_entry(self, measure: Callable[[Distribution], AnyArray]) -> Array:
+        means = self._vector_marginal()
+        first = jnp.broadcast_to(measure(means), means.shape)
+        return _joined(first, jnp.asarray(measure(self.variance_marginal())))
+
+    def _mean(self) -> AnyArray:
+        return self._by_entry(lambda law: law._mean())
+
+    def _variance(self) -> AnyArray:
+        return self._by_entry(lambda law: law._variance())
+
+    def _skewness(self) -> AnyArray:
+        return self._by_entry(lambda law: law._skewness())
+
+    def _kurtosis(self) -> AnyArray:
+        return self._by_entry(lambda law: law._kurtosis())
+
+    def _moment(self, order: int) -> AnyArray:
+        return self._by_entry(lambda law: law._moment(order))
+
+    def _entropy(self) -> AnyArray:
+        mean_log = jnp.log(self.rate) - jax.lax.digamma(self.concentration)
+        given = self.unit._entropy() + 0.5 * self.unit.root.size * mean_log
+        return given + self.variance_marginal()._entropy()
+
+    def _information(self) -> Array:
+        root, mean_precision = self.unit.root, (self.concentration / self.rate)[..., None, None]
+        loc = self.unit.precision_matrix * mean_precision
+        return block_diagonal(loc, spread_traces(root)[1], self.variance_marginal()._information())
+
+    def _generating(self, t: Array) -> Array:
+        along = t[..., -1] + 0.5 * self.unit.root.variance_along(t[..., :-1])
+        shift = jnp.exp((t[..., :-1] * self.unit.loc).sum(-1))
+        return shift * self.variance_marginal()._generating(along)
 
 
 def _joined(first: AnyArray, last: AnyArray) -> Array:

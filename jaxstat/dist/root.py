@@ -91,6 +91,18 @@ class Root(Module):
         half = self.whitener().mT if form == "precision_matrix" else self.scale_tril()
         return half if form == "scale_tril" else product(half, half.mT)
 
+    def packed(self) -> Float[AnyArray, "... entries"]:
+        """The lower triangle, row by row, of the matrix in the form that was given."""
+        return self.matrix(self.form)[(..., *np.tril_indices(self.size))]
+
+    def with_packed(self, packed: Float[AnyArray, "... entries"]) -> Self:
+        """The inverse of `packed`."""
+        places = np.zeros((self.size, self.size), int)
+        places[np.tril_indices(self.size)] = np.arange(packed.shape[-1])
+        matrix = packed[..., np.maximum(places, places.T)]
+        matrix = namespace(matrix).tril(matrix) if self.form == "scale_tril" else matrix
+        return self.checked(self.form, self.form, matrix)
+
     def scales(self) -> Vector:
         """The square roots of the covariance's diagonal."""
         return length(self.scale_tril())

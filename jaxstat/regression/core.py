@@ -1,5 +1,6 @@
 """The pure core of a regression: earlier knowledge and new rows in, a state and a status out."""
 
+import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -13,7 +14,7 @@ from jaxstat.regression.noise import Observations
 from jaxstat.regression.priors import Belief
 from jaxstat.regression.solver import Solution, resolution, solve
 from jaxstat.regression.tuning import best_log_ratio
-from jaxstat.runtime.arrays import AnyArray, namespace
+from jaxstat.runtime.arrays import AnyArray, is_traced, namespace
 from jaxstat.runtime.linalg import upper_factor
 from jaxstat.runtime.precision import float_dtype
 from jaxstat.runtime.status import Status, flag
@@ -58,10 +59,10 @@ def absorb(
 ) -> State:
     """The state after these rows. Concrete arguments are worked on in NumPy, in float64."""
     arguments = observations, belief, earlier
-    leaves = jax.tree.leaves(arguments)
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
-        arguments = jax.tree.map(lambda leaf: jnp.asarray(leaf, float_dtype()), arguments)
-        return _compiled_absorb(*arguments, plan)
+    if is_traced(arguments):
+        as_jax = functools.partial(jnp.asarray, dtype=float_dtype())
+        observations, belief, earlier = jax.tree.map(as_jax, arguments)
+        return _compiled_absorb(observations, belief, earlier, plan)
     if belief is not None or earlier is not None:
         belief, earlier = jax.tree.map(lambda leaf: np.asarray(leaf, float), (belief, earlier))
     with np.errstate(all="ignore"):
@@ -95,7 +96,7 @@ def _absorb(
         code |= flag(error > _MOST_ERROR / 10, Status.LOW_PRECISION)
     if xp is jnp:
         spoiled = jnp.where(code & int(Status.NOT_FINITE | Status.IMPROPER), np.nan, 0)
-        solution = Solution(*(part + spoiled for part in solution[:3]), *solution[3:])
+        solution = Solution._make([*(part + spoiled for part in solution[:3]), *solution[3:]])
         level += spoiled
     log_z = None if belief is None else belief.log_evidence(solution, count, level) - log_scale
     return State(solution, count, log_scale, level, log_z, log_ratio, history, code)

@@ -52,7 +52,7 @@ class Regression(Tabulated, Result, Module):
     def _summary(self) -> Table: ...
 
     def _errors(self, scales: AnyArray, axes: int = 1) -> AnyArray:
-        """Standard errors, from the scales of their laws, which have these axes beyond a batch's."""
+        """Standard errors, from their laws' scales, which have these axes beyond a batch's."""
         return scales
 
     @property
@@ -223,7 +223,7 @@ class Regression(Tabulated, Result, Module):
         check_finite("X", design, self.names, row_labels(_as_rows(X, design), **noise))
         if kind is None and self.described_by is not None:
             return design, None
-        if value is self.shared_sigma is not None:
+        if value is not None and value is self.shared_sigma:
             # A batch of fits has a batch of these.
             return design, Noise(1 / value[..., None])
         return design, Noise.read(kind, value, len(design))

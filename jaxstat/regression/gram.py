@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxstat.runtime.arrays import AnyArray, namespace
+from jaxstat.runtime.devices import one_blas_thread, workers
 from jaxstat.runtime.linalg import constant, product
 
 Block = Float[AnyArray, "rows width"]
@@ -58,9 +60,15 @@ class Rows(NamedTuple):
             cut = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, i * size, size), self[:3])
             return measure(Rows(*cut).joined())
 
+        @np.errstate(all="ignore")
+        def of_share(blocks: np.ndarray) -> np.ndarray:
+            return np.stack([measure(self.joined(slice(i * size, (i + 1) * size))) for i in blocks])
+
         if xp is np:
-            parts = [slice(i * size, (i + 1) * size) for i in range(whole)]
-            found = np.stack([measure(self.joined(part)) for part in parts])
+            # Threads take whole blocks. BLAS's own would wait on each other within every one.
+            with one_blas_thread(), ThreadPoolExecutor(workers()) as pool:
+                shares = np.array_split(np.arange(whole), min(whole, workers()))
+                found = np.concatenate(list(pool.map(of_share, shares)))
         else:
             found = jax.lax.map(of_block, xp.arange(whole))
         last = measure(self.joined(slice(whole * size, None)))

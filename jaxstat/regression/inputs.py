@@ -143,7 +143,8 @@ def read_more(X: Any, columns: Columns) -> Design:
         design = design.reshape((-1, 1) if len(wanted) == 1 else (1, -1))
     if design.shape[1:] != (len(wanted),):
         raise ValueError(
-            f"X must have {len(wanted)} columns ({listed(wanted)}), but it has shape {design.shape}."
+            f"X must have {len(wanted)} columns ({listed(wanted)}), but its shape is "
+            f"{design.shape}."
         )
     return _with_intercept(design, columns.intercept)
 
@@ -212,7 +213,7 @@ def check_finite(name: str, values: AnyArray, columns: Sequence[str], index: Any
     if namespace(values) is not np or np.isfinite(values).all():
         return
     wrong = ~np.isfinite(values.reshape(len(values), -1))
-    row, column = np.argwhere(wrong)[0]
+    row, column = np.argwhere(wrong)[0].tolist()
     value = np.ravel(values[row])[column]
     label = "" if index is None else f" (labelled {index[row]})"
     where = f" in column {columns[column]!r}" if values.ndim == 2 else ""

@@ -149,7 +149,8 @@ class LeastSquares(Regression):
             f"R-squared{uncentred}: {self.r_squared:.4f}   "
             f"Adj. R-squared: {self.adjusted_r_squared:.4f}",
             f"F-statistic: {self.f_statistic:.4g}   Prob (F-statistic): {self.f_p_value:.3g}",
-            f"Log-likelihood: {self.log_likelihood:.2f}   AIC: {self.aic:.2f}   BIC: {self.bic:.2f}",
+            f"Log-likelihood: {self.log_likelihood:.2f}   AIC: {self.aic:.2f}   "
+            f"BIC: {self.bic:.2f}",
             noise,
         ]
         return Table(f"{_METHODS.get(self.described_by, 'GLS')} regression", headers, rows, notes)

@@ -77,9 +77,10 @@ def linear(  # type: ignore[misc]
         per_row = fitted, observations.response - fitted
     shared = numbers(kind, value) if kind == "sigma" else None
     shared = None if shared is None or shared.ndim else shared.copy()
+    result: Any = LeastSquares if prior is None else BayesianRegression
     # Equinox's constructor would take a third of a small fit's time.
     return replace(
-        object.__new__(LeastSquares if prior is None else BayesianRegression),
+        object.__new__(result),
         code=state.code,
         state=state,
         belief=belief,

@@ -24,8 +24,8 @@ class Belief(NamedTuple):
 
     loc: Float[AnyArray, " k"]
     whitener: Float[AnyArray, "k k"]
-    concentration: AnyArray | None = None
-    rate: AnyArray | None = None
+    concentration: AnyArray = None
+    rate: AnyArray = None
 
     def rows(self) -> Float[AnyArray, "k k+2"]:
         target = product(self.whitener, self.loc[:, None])
