@@ -1,61 +1,16 @@
 """Laws of vectors."""
 
 import math
-from typing import ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxstat.dist.distribution import Distribution, Shape
-from jaxstat.special.elementary import power_log
-from jaxstat.dist.support import Circle, Increasing, Positive, Simplex, Support, Vectors
-from jaxstat.runtime.arrays import AnyArray, as_float, is_traced
-
-
-class Dirichlet(Distribution):
-    """The density proportional to the product of x^(concentration - 1), on the simplex."""
-
-    parameters: ClassVar[dict[str, Support]] = {"concentration": Vectors(Positive())}
-    support: ClassVar[Simplex] = Simplex()
-    concentration: AnyArray
-
-    def __init__(self, concentration: ArrayLike):
-        self.concentration = as_float(concentration)
-        if self.concentration.shape[-1:] < (2,):
-            raise ValueError("Dirichlet's concentration must be a vector of two or more entries.")
-
-    @property
-    def event_shape(self) -> Shape:
-        return self.concentration.shape[-1:]
-
-    def typical(self, offset: Array) -> Array:
-        return self.support.unconstrain(self.concentration) + offset
-
-    def _log_normalizer(self) -> Array:
-        a = self.concentration
-        logs = jax.lax.lgamma(jnp.concatenate([a, a.sum(-1, keepdims=True)], axis=-1))
-        return logs[..., :-1].sum(-1) - logs[..., -1]
-
-    def _log_prob(self, x: Array) -> Array:
-        return power_log(self.concentration - 1, x).sum(-1) - self._log_normalizer()
-
-    def _pull_back(self, u: Array) -> tuple[Array, Array]:
-        logs = self.support.logs(u)
-        constant = 0.5 * math.log(logs.shape[-1]) - self._log_normalizer()
-        return jnp.exp(logs), (self.concentration * logs).sum(-1) + constant
-
-    def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
-        return jax.random.dirichlet(key, self.concentration, shape)
-
-    def _mean(self) -> AnyArray:
-        return self.concentration / self.concentration.sum(-1, keepdims=True)
-
-    def _variance(self) -> AnyArray:
-        return self._mean() * (1 - self._mean()) / (self.concentration.sum(-1, keepdims=True) + 1)
+from jaxstat.dist.support import Circle, Increasing
+from jaxstat.runtime.arrays import AnyArray, is_traced
 
 
 class Ordered(Distribution):

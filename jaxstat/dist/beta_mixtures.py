@@ -1,0 +1,230 @@
+"""Counts of trials whose chance of success is itself drawn from a beta law."""
+
+import math
+from typing import ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxstat.dist import variates
+from jaxstat.dist.density import Shape
+from jaxstat.dist.distribution import Distribution, symmetric_matrix
+from jaxstat.dist.mass_table import MassTable
+from jaxstat.dist.numerical import Numerical
+from jaxstat.dist.support import Integers, Positive, Support
+from jaxstat.dist.trials import Bernoulli, Binomial, Geometric
+from jaxstat.runtime.arrays import AnyArray, as_float, replace
+from jaxstat.special import deviance, log1mexp, log_of, stirling
+
+# Stirling's series in odd powers of 1 / x, which is exact in float64 once x is shifted this far.
+_SERIES, _SHIFT = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156), 10
+
+
+def log_beta_moment(a: AnyArray, b: AnyArray, order: AnyArray) -> Array:
+    """log E p^order for p ~ Beta(a, b), to full relative precision however near it is to 0."""
+    return _log_beta_moment(*jnp.broadcast_arrays(*map(as_float, (a, b, order))))
+
+
+@jax.jit
+def _log_beta_moment(a: Array, b: Array, m: Array) -> Array:
+    """Minus the second difference of lgamma at a, with the steps b and m."""
+
+    def twist(a: Array) -> Array:
+        """(a + b) (a + m) / (a (a + b + m)) - 1."""
+        return (b / a) * (m / (a + b + m))
+
+    total = sum(jnp.log1p(twist(a + j)) for j in range(_SHIFT))
+    a = a + _SHIFT
+    total += b * jnp.log1p(m / (a + b)) + m * jnp.log1p(b / (a + m))
+    total -= (a - 0.5) * jnp.log1p(twist(a))
+    # Stirling's series in 1 / x at the four corners. Each difference of a power follows from that
+    # of the power before by the product rule, in which all the terms have one sign.
+    u, ub, um, ubm = 1 / a, 1 / (a + b), 1 / (a + m), 1 / (a + b + m)
+    along_b, along_m = b * u * ub, m * u * um
+    along_both = (b * ub) * (m * um) * (u + ubm)
+    far_b, far_m = b * um * ubm, m * ub * ubm
+    power, by_b, by_m, by_both = u, along_b, along_m, along_both
+    for n in range(2 * len(_SERIES) - 1):
+        if n % 2 == 0:
+            total += _SERIES[n // 2] * by_both
+        by_both = power * along_both + by_b * far_m + by_m * far_b + by_both * ubm
+        power, by_b, by_m = power * u, power * along_b + by_b * ub, power * along_m + by_m * um
+    return -total
+
+
+def _stacked(*arrays: AnyArray) -> Array:
+    return jnp.stack(jnp.broadcast_arrays(*arrays))
+
+
+def _logits(key: PRNGKeyArray, a: AnyArray, b: AnyArray, shape: Shape) -> Array:
+    """The log odds of draws from Beta(a, b)."""
+    both = _stacked(jnp.broadcast_to(a, shape), b)
+    return jnp.subtract(*variates.log_gamma(key, jax.lax.stop_gradient(both), both.shape))
+
+
+class BetaBinomial(Numerical):
+    """The successes in ``total_count`` trials that share one chance from Beta(a, b).
+
+    P(k) = C(n, k) B(a + k, b + n - k) / B(a, b), for a = concentration1 and b = concentration0.
+
+    Example:
+        >>> round(float(dist.BetaBinomial(1, 1, 9).cdf(2)), 12)
+        0.3
+    """
+
+    parameters: ClassVar[dict[str, Support]] = {
+        "concentration1": Positive(),
+        "concentration0": Positive(),
+        "total_count": Integers.fixed(0, math.inf),
+    }
+    concentration1: AnyArray
+    concentration0: AnyArray
+    total_count: AnyArray
+
+    def __init__(
+        self, concentration1: ArrayLike, concentration0: ArrayLike, total_count: ArrayLike = 1
+    ):
+        self.concentration1, self.concentration0 = map(as_float, (concentration1, concentration0))
+        self.total_count = as_float(total_count)
+
+    @property
+    def support(self) -> Support:
+        return replace(Bernoulli.support, high=self.total_count)
+
+    def _log_prob(self, x: Array) -> Array:
+        # Bayes' rule at the posterior's mean chance, where no large terms cancel: a binomial mass
+        # and a beta density, over the posterior's density. Stacked, so that each compiles once.
+        a, b, n = jnp.broadcast_arrays(self.concentration1, self.concentration0, self.total_count)
+        total, failures = a + b, n - x
+        p, q = (a + x) / (total + n), (b + failures) / (total + n)
+        excess = x * (b / (total + n)) - failures * (a / (total + n))
+        misfit = deviance(
+            _stacked(x, failures, a, b),
+            _stacked(n * p, n * q, total * p, total * q),
+            _stacked(excess, -excess, -excess, excess),
+        )
+        own = stirling(_stacked(a + x, b + failures, x, failures))
+        shared = stirling(_stacked(n, total, total + n, a, b))
+        constant = shared[0] + shared[1] - shared[2:].sum(0) + jnp.log(a * (b / total))
+        return own[0] + own[1] - own[2] - own[3] - misfit.sum(0) + constant - jnp.log((a + x) * q)
+
+    def _rounding(self, x: Array) -> Array:
+        return jnp.full(x.shape, 100.0)
+
+    def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
+        for_chance, for_count = variates.split(key, 2)
+        logits = _logits(for_chance, self.concentration1, self.concentration0, shape)
+        return Binomial(self.total_count, logits=logits)._sample(for_count, shape)
+
+    def _information(self) -> Array:
+        def measure(law: "BetaBinomial", table: MassTable) -> tuple[Array, ...]:
+            def products(x: Array) -> Array:
+                def log_prob(a: Array, b: Array) -> Array:
+                    return replace(law, concentration1=a, concentration0=b)._log_prob(x)
+
+                first, second = jax.jacfwd(log_prob, (0, 1))(law.concentration1, law.concentration0)
+                return jnp.stack([first * first, first * second, second * second])
+
+            return tuple(jax.vmap(lambda i: table.expect(lambda x: products(x)[i]))(jnp.arange(3)))
+
+        first, both, second = self._each(measure)
+        return symmetric_matrix([first], [both, second])
+
+    def _shares(self) -> tuple[AnyArray, ...]:
+        """n, a + b, and the mean chances of success and of failure."""
+        total = self.concentration1 + self.concentration0
+        return self.total_count, total, self.concentration1 / total, self.concentration0 / total
+
+    def _mean(self) -> AnyArray:
+        n, _, p, _ = self._shares()
+        return n * p
+
+    def _variance(self) -> AnyArray:
+        n, total, p, q = self._shares()
+        return n * p * q * (total + n) / (total + 1)
+
+    def _skewness(self) -> AnyArray:
+        n, total, p, q = self._shares()
+        return (q - p) * (total + 2 * n) / (total + 2) / jnp.sqrt(self._variance())
+
+    def _kurtosis(self) -> AnyArray:
+        n, total, p, q = self._shares()
+        spread, scale = n * (total + n), (total + 2) * (total + 3)
+        even = total * (total - 1) + 6 * spread
+        uneven = 6 * p * q * (total * total + spread * (5 * total + 6) / (total + 1))
+        return (even - uneven) / (scale * self._variance())
+
+
+class BetaGeometric(Distribution):
+    """``start`` plus the failures before a success, in trials that share a chance from Beta(a, b).
+
+    P(k failures) = B(a + 1, b + k) / B(a, b), for a = concentration1 and b = concentration0. The
+    tail falls as k^-a, so only moments of order below a are finite.
+
+    Example:
+        >>> round(float(dist.BetaGeometric(1, 1, start=1).sf(9)), 12)
+        0.1
+    """
+
+    parameters: ClassVar[dict[str, Support]] = {
+        "concentration1": Positive(),
+        "concentration0": Positive(),
+    }
+    concentration1: AnyArray
+    concentration0: AnyArray
+    start: int = eqx.field(static=True)
+
+    def __init__(self, concentration1: ArrayLike, concentration0: ArrayLike, *, start: int):
+        self.concentration1, self.concentration0 = map(as_float, (concentration1, concentration0))
+        self.start = Geometric(0.5, start=start).start
+
+    @property
+    def support(self) -> Support:
+        return Integers.fixed(self.start, math.inf)
+
+    def _log_prob(self, x: Array) -> Array:
+        a, b, failures = self.concentration1, self.concentration0, x - self.start
+        return log_beta_moment(b, a, failures) - jnp.log1p((b + failures) / a)
+
+    def _log_tails(self, x: Array) -> tuple[Array, Array]:
+        above = log_beta_moment(self.concentration0, self.concentration1, x - self.start + 1)
+        return log1mexp(above), above
+
+    def _guess(self, below: Array, above: Array) -> AnyArray:
+        # The tail is close to a Lomax law's.
+        a, b = self.concentration1, self.concentration0
+        scale = a / jnp.log1p(a / b)
+        return self.start + scale * jnp.expm1(-log_of(above, below) / a) - 0.5
+
+    def _generating_range(self) -> tuple[AnyArray, AnyArray]:
+        return -math.inf, 0.0
+
+    def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
+        for_chance, for_count = variates.split(key, 2)
+        logits = _logits(for_chance, self.concentration1, self.concentration0, shape)
+        return Geometric(logits=logits, start=self.start)._sample(for_count, shape)
+
+    def _mean(self) -> AnyArray:
+        a = self.concentration1
+        return self.start + jnp.where(a > 1, jnp.divide(self.concentration0, a - 1), np.inf)
+
+    def _variance(self) -> AnyArray:
+        a, b = jnp.asarray(self.concentration1), self.concentration0
+        return jnp.where(a > 2, a * b * (a + b - 1) / ((a - 2) * (a - 1) ** 2), np.inf)
+
+    def _skewness(self) -> AnyArray:
+        a, b = jnp.asarray(self.concentration1), self.concentration0
+        spread = jnp.sqrt(a * b * (a + b - 1) / (a - 2))
+        finite = (a + 1) * (a + 2 * b - 1) / (spread * (a - 3))
+        return jnp.where(a > 3, finite, jnp.where(a > 2, np.inf, np.nan))
+
+    def _kurtosis(self) -> AnyArray:
+        a, b = jnp.asarray(self.concentration1), self.concentration0
+        pairs = b * (a + b - 1)
+        numerator = (a - 2) * (a - 1) ** 2 * (a + 5) * a + 6 * pairs * (a**3 + a * a - 6 * a - 2)
+        finite = numerator / (a * pairs * (a - 3) * (a - 4))
+        return jnp.where(a > 4, finite, jnp.where(a > 2, np.inf, np.nan))

@@ -1,0 +1,143 @@
+"""The Dirichlet law of proportions."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import polygamma
+from jax.typing import ArrayLike
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxstat.dist import variates
+from jaxstat.dist.beta import Beta
+from jaxstat.dist.density import Shape
+from jaxstat.dist.distribution import Distribution
+from jaxstat.dist.eager import broadcasting
+from jaxstat.dist.gamma import Gamma
+from jaxstat.dist.support import Positive, Simplex, Support, Vectors
+from jaxstat.runtime.arrays import AnyArray, as_float, namespace
+from jaxstat.special import gamma_log_density, polished, power_log
+
+
+def others(values: AnyArray) -> AnyArray:
+    """For each entry, the sum of the rest. Taking it from the total would lose a small rest."""
+    xp = namespace(values)
+
+    def before(x: AnyArray) -> AnyArray:
+        return xp.concatenate([xp.zeros_like(x[..., :1]), xp.cumsum(x[..., :-1], -1)], axis=-1)
+
+    return before(values) + before(values[..., ::-1])[..., ::-1]
+
+
+class Dirichlet(Distribution):
+    """The density Gamma(sum a) prod x^(a - 1) / Gamma(a) on the simplex, for a = concentration.
+
+    Moments are those of each entry.
+
+    Example:
+        >>> law = dist.Dirichlet([1, 2, 5])
+        >>> law.mean.tolist(), float(law.marginal(2).concentration0)
+        ([0.125, 0.25, 0.625], 3.0)
+    """
+
+    parameters: ClassVar[dict[str, Support]] = {"concentration": Vectors(Positive())}
+    support: ClassVar[Simplex] = Simplex()
+    concentration: AnyArray
+
+    def __init__(self, concentration: ArrayLike):
+        self.concentration = as_float(concentration)
+        if self.concentration.shape[-1:] < (2,):
+            raise ValueError("Dirichlet's concentration must be a vector of two or more entries.")
+
+    @property
+    def event_shape(self) -> Shape:
+        return self.concentration.shape[-1:]
+
+    @property
+    @broadcasting
+    def covariance_matrix(self) -> Array:
+        """(diag(p) - p p') / (sum a + 1), for the mean p."""
+        p, total = self.mean, self.concentration.sum(-1)[..., None, None]
+        across = -p[..., :, None] * p[..., None, :] / (total + 1)
+        return jnp.where(np.eye(p.shape[-1], dtype=bool), self.variance[..., None], across)
+
+    def marginal(self, indices: int | Sequence[int]) -> Distribution:
+        """One entry's beta law; or the Dirichlet law of several, with the sum of the rest last."""
+        a = self.concentration
+        size, named = a.shape[-1], np.atleast_1d(indices)
+        if named.dtype.kind not in "iu" or named.ndim > 1:
+            raise TypeError(f"indices must be one or more integers, but they are {indices!r}.")
+        kept = named % size
+        if len(set(kept)) < len(kept) or named.max() >= size or named.min() < -size:
+            raise ValueError(
+                f"indices must be different entries of a vector of {size}, but they are {indices}."
+            )
+        rest = np.setdiff1d(np.arange(size), kept)
+        remainder = a[..., rest].sum(-1, keepdims=True)
+        if not np.ndim(indices):
+            return Beta(a[..., kept[0]], remainder[..., 0])
+        parts = [a[..., kept], remainder] if len(rest) else [a[..., kept]]
+        return Dirichlet(namespace(a).concatenate(parts, axis=-1))
+
+    def typical(self, offset: Array) -> Array:
+        return self.support.unconstrain(self.concentration) + offset
+
+    def _log_normalizer(self) -> Array:
+        a = self.concentration
+        logs = jax.lax.lgamma(jnp.concatenate([a, a.sum(-1, keepdims=True)], axis=-1))
+        return logs[..., :-1].sum(-1) - logs[..., -1]
+
+    def _log_prob(self, x: Array) -> Array:
+        def careful(a: Array, x: Array) -> Array:
+            # Independent gamma variables of any one rate, given that their sum is 1. This rate
+            # puts each near its mode, where its log density has no large terms.
+            total = a.sum(-1)
+            each = gamma_log_density(a, total[..., None] + 1, x)
+            return each.sum(-1) - gamma_log_density(total, total + 1, jnp.ones(()))
+
+        def plain(a: Array, x: Array) -> Array:
+            return power_log(a - 1, x).sum(-1) - self._log_normalizer()
+
+        return polished(careful, plain, self.concentration, x)
+
+    def _pull_back(self, u: Array) -> tuple[Array, Array]:
+        logs = self.support.logs(u)
+        constant = 0.5 * math.log(logs.shape[-1]) - self._log_normalizer()
+        return jnp.exp(logs), (self.concentration * logs).sum(-1) + constant
+
+    def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
+        # In logs, as at a small concentration all the gamma draws may underflow together.
+        logs = variates.log_gamma(key, self.concentration, shape + self.event_shape)
+        return jnp.maximum(jax.nn.softmax(logs), np.finfo(logs.dtype).tiny)
+
+    def _entries(self) -> Beta:
+        return Beta(self.concentration, others(self.concentration))
+
+    def _mean(self) -> AnyArray:
+        return self.concentration / self.concentration.sum(-1, keepdims=True)
+
+    def _variance(self) -> AnyArray:
+        return self._entries()._variance()
+
+    def _skewness(self) -> AnyArray:
+        return self._entries()._skewness()
+
+    def _kurtosis(self) -> AnyArray:
+        return self._entries()._kurtosis()
+
+    def _moment(self, order: int) -> AnyArray:
+        return self._entries()._moment(order)
+
+    def _entropy(self) -> AnyArray:
+        # From the gamma laws' entropies, in which the terms of size a log a have cancelled.
+        a, total = self.concentration, self.concentration.sum(-1)
+        apart = Gamma(a)._entropy().sum(-1) - Gamma(total)._entropy()
+        return apart - (a.shape[-1] - 1) * jax.lax.digamma(total)
+
+    def _information(self) -> Array:
+        a = self.concentration
+        own = jnp.where(np.eye(a.shape[-1], dtype=bool), polygamma(1, a)[..., None], 0)
+        return own - polygamma(1, a.sum(-1))[..., None, None]
