@@ -56,13 +56,9 @@ def _log_beta_moment(a: Array, b: Array, m: Array) -> Array:
     return -total
 
 
-def _stacked(*arrays: AnyArray) -> Array:
-    return jnp.stack(jnp.broadcast_arrays(*arrays))
-
-
 def _logits(key: PRNGKeyArray, a: AnyArray, b: AnyArray, shape: Shape) -> Array:
     """The log odds of draws from Beta(a, b)."""
-    both = _stacked(jnp.broadcast_to(a, shape), b)
+    both = jnp.stack([jnp.broadcast_to(a, shape), jnp.broadcast_to(b, shape)])
     return jnp.subtract(*variates.log_gamma(key, jax.lax.stop_gradient(both), both.shape))
 
 
@@ -97,20 +93,17 @@ class BetaBinomial(Numerical):
 
     def _log_prob(self, x: Array) -> Array:
         # Bayes' rule at the posterior's mean chance, where no large terms cancel: a binomial mass
-        # and a beta density, over the posterior's density. Stacked, so that each compiles once.
+        # and a beta density, over the posterior's density.
         a, b, n = jnp.broadcast_arrays(self.concentration1, self.concentration0, self.total_count)
         total, failures = a + b, n - x
         p, q = (a + x) / (total + n), (b + failures) / (total + n)
         excess = x * (b / (total + n)) - failures * (a / (total + n))
-        misfit = deviance(
-            _stacked(x, failures, a, b),
-            _stacked(n * p, n * q, total * p, total * q),
-            _stacked(excess, -excess, -excess, excess),
-        )
-        own = stirling(_stacked(a + x, b + failures, x, failures))
-        shared = stirling(_stacked(n, total, total + n, a, b))
+        misfit = deviance(x, n * p, excess) + deviance(failures, n * q, -excess)
+        misfit += deviance(a, total * p, -excess) + deviance(b, total * q, excess)
+        own = stirling(a + x) + stirling(b + failures) - stirling(x) - stirling(failures)
+        shared = stirling(jnp.stack([n, total, total + n, a, b]))
         constant = shared[0] + shared[1] - shared[2:].sum(0) + jnp.log(a * (b / total))
-        return own[0] + own[1] - own[2] - own[3] - misfit.sum(0) + constant - jnp.log((a + x) * q)
+        return own - misfit - jnp.log((a + x) * q) + constant
 
     def _rounding(self, x: Array) -> Array:
         return jnp.full(x.shape, 100.0)

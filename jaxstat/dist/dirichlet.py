@@ -17,6 +17,7 @@ from jaxstat.dist.density import Shape
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.eager import broadcasting
 from jaxstat.dist.gamma import Gamma
+from jaxstat.dist.rows import entries_first
 from jaxstat.dist.support import Positive, Simplex, Support, Vectors
 from jaxstat.runtime.arrays import AnyArray, as_float, namespace
 from jaxstat.special import gamma_log_density, polished, power_log
@@ -94,9 +95,9 @@ class Dirichlet(Distribution):
         def careful(a: Array, x: Array) -> Array:
             # Independent gamma variables of any one rate, given that their sum is 1. This rate
             # puts each near its mode, where its log density has no large terms.
-            total = a.sum(-1)
-            each = gamma_log_density(a, total[..., None] + 1, x)
-            return each.sum(-1) - gamma_log_density(total, total + 1, jnp.ones(()))
+            total, (a, x) = a.sum(-1), entries_first(a, x)
+            each = gamma_log_density(a, total + 1, x)
+            return each.sum(0) - gamma_log_density(total, total + 1, jnp.ones(()))
 
         def plain(a: Array, x: Array) -> Array:
             return power_log(a - 1, x).sum(-1) - self._log_normalizer()

@@ -12,6 +12,7 @@ from jaxstat.dist.density import Shape
 from jaxstat.dist.eager import broadcasting
 from jaxstat.dist.moment_matching import derivative
 from jaxstat.dist.numerical import Numerical
+from jaxstat.dist.rows import entries_first
 from jaxstat.dist.support import Interval, Support, Vectors
 from jaxstat.runtime.arrays import AnyArray, is_traced, replace
 
@@ -63,19 +64,19 @@ class FamilyMember(Numerical):
         )(jnp.asarray(self._vectors()))
 
     def _terms(self, x: Array) -> tuple[Array, Array]:
-        """eta T(x) for each entry, and log h(x)."""
-        natural, statistic = self._vectors(), self.definition.statistic(x)
+        """eta T(x), with the entries along the first axis, and log h(x)."""
+        natural, statistic = entries_first(self._vectors(), self.definition.statistic(x))
         # At a bound, T may be infinite where its coefficient is zero.
         statistic = jnp.where((natural == 0) & jnp.isinf(statistic), 0, statistic)
         return natural * statistic, self.definition.log_base_measure(x, None)
 
     def _log_prob(self, x: Array) -> Array:
         products, base = self._terms(x)
-        return products.sum(-1) + base - self._log_partition()
+        return sum(products) + base - self._log_partition()
 
     def _rounding(self, x: Array) -> Array:
         products, base = self._terms(x)
-        return jnp.abs(products).sum(-1) + jnp.abs(base) + jnp.abs(self._log_partition())
+        return sum(jnp.abs(products)) + jnp.abs(base) + jnp.abs(self._log_partition())
 
     def _invalid(self) -> AnyArray:
         return jnp.where(jnp.isfinite(self._log_partition()), 0, np.nan)

@@ -15,6 +15,7 @@ from jaxstat.dist.beta_mixtures import log_beta_moment
 from jaxstat.dist.correlations import CorrelationFactors, Correlations, below_diagonal, diagonal
 from jaxstat.dist.density import Shape
 from jaxstat.dist.distribution import Distribution
+from jaxstat.dist.rows import entries_first
 from jaxstat.dist.support import Positive, Support
 from jaxstat.runtime.arrays import AnyArray, as_float, whole_number
 from jaxstat.special import log_gamma_ratio
@@ -100,8 +101,8 @@ class LKJ(_Vine):
     support: ClassVar[Correlations] = Correlations()
 
     def _log_prob(self, x: Array) -> Array:
-        log_determinant = 2 * _log_diagonal(self.support.to_factor(x)).sum(-1)
-        return (self.concentration - 1) * log_determinant - self._log_normalizer()
+        power = 2 * (self.concentration[..., None] - 1)
+        return _log_product(self.support.to_factor(x), power) - self._log_normalizer()
 
     def _entropy(self) -> AnyArray:
         return self._log_normalizer() - (self.concentration - 1) * self._log_normalizer(1)
@@ -144,7 +145,7 @@ class LKJCholesky(_Vine):
         return 2 * self._shapes(np.arange(self.dimension)) - 1
 
     def _log_prob(self, x: Array) -> Array:
-        return (self._powers() * _log_diagonal(x)).sum(-1) - self._log_normalizer()
+        return _log_product(x, self._powers()[..., 1:]) - self._log_normalizer()
 
     def _log_moment_on_diagonal(self, order: Any) -> Array:
         """The square of L[i, i] is Beta(a - i / 2, i / 2), for one a."""
@@ -214,8 +215,10 @@ def _differentiated(function: Any, order: int) -> Any:
     return lambda x: jax.jvp(lower, (x,), (jnp.ones_like(x),))[1]
 
 
-def _log_diagonal(factor: Array) -> Array:
-    """From the rest of the row where the diagonal is near 1, as a large power magnifies it."""
+def _log_product(factor: Array, powers: AnyArray) -> Array:
+    """Of these powers of the diagonal, from the rest of the row where an entry is near 1."""
     rest = jnp.sum(jnp.tril(factor, -1) ** 2, axis=-1)
+    rest, own, powers = entries_first(rest[..., 1:], diagonal(factor)[..., 1:], powers)
     near = rest < 0.5
-    return jnp.where(near, 0.5 * jnp.log1p(-jnp.where(near, rest, 0)), jnp.log(diagonal(factor)))
+    logs = jnp.where(near, 0.5 * jnp.log1p(-jnp.where(near, rest, 0)), jnp.log(own))
+    return (powers * logs).sum(0)

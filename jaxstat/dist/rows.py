@@ -1,9 +1,11 @@
-"""Observations in rows, and the message for one that a law cannot have made."""
+"""Observations in rows: converting them, laying them out, and refusing an impossible one."""
 
 import itertools
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced
 from jaxstat.runtime.layout import entry_name
@@ -43,3 +45,9 @@ def refuse_rows(name: str, values: AnyArray, valid: AnyArray, expected: str) -> 
         f"{entry_name(name, index)} (row {index[0] if index else 0}) is "
         f"{np.asarray(values)[index]}, but it must be in {expected}. Correct that row, or drop it."
     )
+
+
+def entries_first(*vectors: AnyArray) -> list[Array]:
+    """With the last axis first. XLA vectorises along the last, which should be the long one."""
+    ndim = max(map(np.ndim, vectors))
+    return [jnp.moveaxis(jnp.expand_dims(x, range(ndim - x.ndim)), -1, 0) for x in vectors]
