@@ -17,6 +17,7 @@ from jaxstat.dist.elliptical import MultivariateNormal, MultivariateStudentT
 from jaxstat.dist.exponential_family import ExponentialFamily
 from jaxstat.dist.gamma import Chi2, Exponential, Gamma, InverseGamma
 from jaxstat.dist.half import HalfCauchy, HalfNormal, HalfStudentT
+from jaxstat.dist.limit_theorem import central_limit
 from jaxstat.dist.lkj import LKJ, LKJCholesky
 from jaxstat.dist.lomax import Lomax
 from jaxstat.dist.mixture import MixtureGeneral, MixtureSameFamily
@@ -32,5 +33,7 @@ from jaxstat.dist.symmetric import Cauchy, Laplace, Normal
 from jaxstat.dist.transformed import TransformedDistribution
 from jaxstat.dist.trials import Bernoulli, Binomial, Geometric, NegativeBinomial
 from jaxstat.dist.truncated import TruncatedDistribution, TruncatedNormal
+from jaxstat.dist.uniformity import probability_integral_transform
+from jaxstat.dist.volume import mapped_volume
 
-__all__ = ['Bernoulli', 'Beta', 'BetaBinomial', 'BetaGeometric', 'Binomial', 'Categorical', 'Cauchy', 'Censored', 'Chi2', 'Conditional', 'ConjugateUpdate', 'Cosine', 'Dirichlet', 'Distribution', 'Exponential', 'ExponentialFamily', 'Flat', 'Gamma', 'Geometric', 'HalfCauchy', 'HalfNormal', 'HalfStudentT', 'IntervalCensoredDistribution', 'InverseGamma', 'LKJ', 'LKJCholesky', 'Laplace', 'LeftCensoredDistribution', 'LogNormal', 'LogUniform', 'Lomax', 'MixtureGeneral', 'MixtureSameFamily', 'MultivariateNormal', 'MultivariateStudentT', 'NegativeBinomial', 'Normal', 'NormalInverseGamma', 'Ordered', 'Periodic', 'Poisson', 'PowerLaw', 'RightCensoredDistribution', 'Sine', 'StudentT', 'TruncatedDistribution', 'TruncatedNormal', 'Uniform', 'VonMises', 'Weibull', 'conjugate_update', 'natural_form', 'support']
+__all__ = ['Bernoulli', 'Beta', 'BetaBinomial', 'BetaGeometric', 'Binomial', 'Categorical', 'Cauchy', 'Censored', 'Chi2', 'Conditional', 'ConjugateUpdate', 'Cosine', 'Dirichlet', 'Distribution', 'Exponential', 'ExponentialFamily', 'Flat', 'Gamma', 'Geometric', 'HalfCauchy', 'HalfNormal', 'HalfStudentT', 'IntervalCensoredDistribution', 'InverseGamma', 'LKJ', 'LKJCholesky', 'Laplace', 'LeftCensoredDistribution', 'LogNormal', 'LogUniform', 'Lomax', 'MixtureGeneral', 'MixtureSameFamily', 'MultivariateNormal', 'MultivariateStudentT', 'NegativeBinomial', 'Normal', 'NormalInverseGamma', 'Ordered', 'Periodic', 'Poisson', 'PowerLaw', 'RightCensoredDistribution', 'Sine', 'StudentT', 'TruncatedDistribution', 'TruncatedNormal', 'Uniform', 'VonMises', 'Weibull', 'conjugate_update', 'natural_form', 'support', 'Compound', 'FromCharacteristic', 'RandomSum', 'Sum', 'TransformedDistribution', 'central_limit', 'mapped_volume', 'probability_integral_transform', 'propagate']

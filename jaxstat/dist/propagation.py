@@ -19,6 +19,7 @@ from jaxstat.dist.simulated import Simulated
 from jaxstat.dist.sums import single
 from jaxstat.dist.traced import Traced, over
 from jaxstat.dist.transformed import TransformedDistribution
+from jaxstat.dist.uniformity import has_atoms
 from jaxstat.runtime.arrays import AnyArray, is_traced, whole_number
 from jaxstat.runtime.keys import as_key, as_seed
 from jaxstat.runtime.precision import float_dtype
@@ -61,7 +62,7 @@ def propagate(
         raise ValueError(f"The function must give one number, but it gave shape {shape}. Take each entry in turn.")
     if key is not None:
         return Simulated(_simulate(traced, laws, as_seed(key), whole_number("draws", draws, 100)))
-    if len(laws) != 2 or all(law.support.discrete for law in laws) or any(law.shape for law in laws):
+    if len(laws) != 2 or all(map(has_atoms, laws)) or any(law.shape for law in laws):
         raise ValueError(
             "Quadrature needs two laws of one number each, one of them continuous, but it got "
             f"{', '.join(type(law).__name__ + str(law.shape or '') for law in laws)}. {_SIMULATE} "
@@ -87,7 +88,7 @@ class Integrated(WithMoments):
     function: Traced
 
     def __init__(self, function: Traced, *laws: Distribution, breaks: Sequence[float]):
-        order = -1 if laws[0].support.discrete else 1
+        order = -1 if has_atoms(laws[0]) else 1
         inner, outer = (single(law, "Each variable") for law in laws[::order])
         self.inner, self.function = inner, Traced(lambda *x: function(*x[::order]), (), ())
 

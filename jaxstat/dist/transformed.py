@@ -1,7 +1,7 @@
 """The law of a function of one variable: any differentiable map, and a shift and scale."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -17,6 +17,7 @@ from jaxstat.dist.image import Image, Range, VectorImage
 from jaxstat.dist.roots import with_slope
 from jaxstat.dist.scalar_map import ScalarMap
 from jaxstat.dist.support import Circle, Support
+from jaxstat.dist.uniformity import has_atoms
 from jaxstat.dist.vector_map import Joined, VectorMap
 from jaxstat.dist.wrappers import Derived
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, to_host
@@ -194,8 +195,8 @@ def _extremes(xp: Any, survey: Any) -> tuple[AnyArray, AnyArray]:
 def require_density(kind: str, base: Any) -> None:
     if not isinstance(base, Distribution):
         raise TypeError(f"{kind} needs a jaxstat distribution as its base, but it got {base!r}.")
-    if base.support.discrete:
+    if has_atoms(base):
         raise TypeError(
-            f"{kind} needs a continuous law, but {type(base).__name__} is discrete. Use its expect "
-            "method, dist.Sum, or dist.propagate."
+            f"{kind} needs a law with a density, but {type(base).__name__} puts mass on single "
+            "values. Use its expect method, dist.Sum, or dist.propagate."
         )
