@@ -11,9 +11,10 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
+from jaxstat.dist.eager import broadcasting
 from jaxstat.dist.panels import differentiated_as, frozen, padded, tolerances
 from jaxstat.dist.roots import search
-from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, to_host, whole_number
+from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, replace, to_host, whole_number
 from jaxstat.runtime.estimate import Estimate
 from jaxstat.runtime.layout import Layout
 from jaxstat.runtime.module import Module
@@ -36,20 +37,26 @@ class Answer(NamedTuple):
 def estimate(name: str, answer: Answer, note: str, advice: str) -> Estimate:
     """The answer as a result, with one warning if it is concrete and doubtful."""
     value, error, doubtful = answer if is_traced(answer) else to_host(answer)
-    code = flag(doubtful.any(), Status.NOT_CONVERGED) | flag((value != value).any(), Status.NOT_FINITE)
+    code = flag(doubtful.any(), Status.NOT_CONVERGED) | flag(
+        (value != value).any(), Status.NOT_FINITE
+    )
     layout = Layout.of(value, root=name)
     result = Estimate(code, value.ravel(), error.ravel(), layout, (note,))
     if not is_traced(code) and code:
-        message = f"The {name} is doubtful ({result.status}), with an error of up to {error.max():.2g}."
+        message = (
+            f"The {name} is doubtful ({result.status}), with an error of up to {error.max():.2g}."
+        )
         warnings.warn(f"{message} {advice}", InferenceWarning, stacklevel=4)
     return result
 
 
 class Approximate(Module):
-    """A law of single numbers whose methods give an `Estimate`, with a ``value`` and a ``stderr``."""
+    """A law of one number whose methods give an `Estimate`: a ``value`` and its ``stderr``."""
 
     note: ClassVar[str] = "The error is that of quadrature, and is usually an overestimate."
     advice: ClassVar[str]
+    # False while all inputs are constants, so that no derivative needs tracing.
+    differentiable: bool = eqx.field(static=True, default=True, kw_only=True)
 
     def density(self, value: ArrayLike) -> Estimate:
         """The density, or for a law on the whole numbers the probability."""
@@ -97,7 +104,7 @@ class Approximate(Module):
     def _quantile(self, state: Any, p: Array, upper: Array) -> Answer:
         upper, p = upper ^ (p > 0.5), jnp.minimum(p, 1 - p)
         sign = jnp.where(upper, -1, 1)
-        fixed, kept = frozen((self, state))
+        fixed, kept = frozen((replace(self, differentiable=False), state))
         centre, spread, reach = fixed._bulk(kept)
         # The tail is also moved each way by its error, which brackets the true quantile.
         shifts = padded(np.array([0, -1, 1]), 1 + p.ndim)
@@ -115,7 +122,7 @@ class Approximate(Module):
         roots = search(residual, centre - reach, start, centre + reach)
         root, error = roots[0], abs(roots[1:] - roots[0]).max(0)
         error += 0 if self.discrete else 64 * jnp.finfo(root.dtype).eps * abs(root)
-        if not self.discrete:
+        if self.differentiable and not self.discrete:
             # Two steps of no length carry the first and second derivatives.
             slope = fixed._density(kept, root).value
 
@@ -136,28 +143,34 @@ class WithMoments(Approximate):
 
     @property
     def variance(self) -> Estimate:
-        return self._averaged("variance", 2, _call(self, "_power", 1, as_float(0)).value)
+        return self._averaged("variance", 2, _call(self, "_power", as_float(1), as_float(0)).value)
 
     def moment(self, order: int) -> Estimate:
         """E X^order."""
         return self._averaged("moment", whole_number("order", order, 1), as_float(0))
 
     @abc.abstractmethod
-    def _power(self, order: int, centre: Array) -> Answer:
+    def _power(self, order: Array, centre: Array) -> Answer:
         """E (X - centre)^order."""
 
     def _averaged(self, name: str, order: int, centre: AnyArray) -> Estimate:
-        return estimate(name, _call(self, "_power", order, centre), self.note, self.advice)
+        return estimate(name, _call(self, "_power", as_float(order), centre), self.note, self.advice)
+
+
+def _call(law: Approximate, hook: str, *arguments: Any) -> Any:
+    return _compiled(replace(law, differentiable=is_traced((law, arguments))), hook, *arguments)
 
 
 @eqx.filter_jit
-def _call(law: Approximate, hook: str, *arguments: Any) -> Any:
-    with jax.numpy_rank_promotion("allow"):
-        return getattr(law, hook)(*arguments)
+@broadcasting
+def _compiled(law: Approximate, hook: str, *arguments: Any) -> Any:
+    return getattr(law, hook)(*arguments)
 
 
 def _probability(probability: ArrayLike) -> AnyArray:
     p = as_float(probability)
-    if not is_traced(p) and (wrong := np.asarray(p)[(np.asarray(p) <= 0) | (np.asarray(p) >= 1)]).size:
-        raise ValueError(f"A probability must be strictly between 0 and 1, but it is {wrong[0]}.")
+    if not is_traced(p):
+        host = np.asarray(p)
+        if (wrong := host[(host <= 0) | (host >= 1)]).size:
+            raise ValueError(f"A probability must be between 0 and 1, exclusive, not {wrong[0]}.")
     return p

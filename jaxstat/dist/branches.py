@@ -67,7 +67,9 @@ def survey(forward: Elementwise, law: "Distribution", ends: Float[Array, "sides 
     numbers = jnp.finfo(float_dtype())
     left, typical, right = frozen(bulk(law, np.array([-1, 0, 1]), law.batch_shape))
     width = jnp.maximum(abs(right - left) / 2, 4 * numbers.eps * abs(typical))
-    other = jnp.where(high == jnp.inf, low + width, jnp.where(low == -jnp.inf, high - width, (low + high) / 2))
+    other = jnp.where(
+        high == jnp.inf, low + width, jnp.where(low == -jnp.inf, high - width, (low + high) / 2)
+    )
     centre = frozen(jnp.where((typical > low) & (typical < high), typical, other))
     far = [1.5, 8, 300, 0.2 / numbers.eps, float(numbers.max) ** (1 / 3), np.inf]
     far = padded(np.array(far, numbers.dtype), 1 + ends.ndim)

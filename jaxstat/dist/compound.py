@@ -49,7 +49,9 @@ class Compound(Distribution):
     def __init__(self, mixing: Distribution, given: Callable[[Array], Distribution]):
         check_on_line("Compound's mixing law", mixing)
         if not callable(given):
-            raise TypeError(f"given must take theta to a law, as in lambda s: dist.Normal(0, s), but it is {given!r}.")
+            raise TypeError(
+                f"given must take theta to a law, as in lambda s: dist.Normal(0, s), but it is {given!r}."
+            )
         facts: list[Any] = []
 
         def noted(theta: Array) -> Distribution:
@@ -86,13 +88,15 @@ class Compound(Distribution):
 
     def _each(self, ask: Callable[..., Any], theta: Array, *others: AnyArray) -> Any:
         """What ``ask`` makes of the law at each theta, and of the arrays that go with it."""
-        return over(self.batch_shape, lambda theta, *rest: ask(self.given(theta), *rest), theta, *others)
+        return over(
+            self.batch_shape, lambda theta, *rest: ask(self.given(theta), *rest), theta, *others
+        )
 
     def _average(self, ask: Callable[..., Array], *others: AnyArray) -> Array:
         shape = np.broadcast_shapes(self.batch_shape, *map(np.shape, others))
         return self.mixing._expect_over(lambda theta: self._each(ask, theta, *others), shape)
 
-    def log_average(self, ask: Callable[..., Array], x: Array, *others: AnyArray) -> Pair:
+    def log_average(self, ask: Callable[..., Array], x: Array, *others: AnyArray, differentiable: bool = True) -> Pair:
         """log E exp(ask(given(theta), x, *others)), and the error of that."""
         shape = np.broadcast_shapes(self.batch_shape, x.shape, *map(np.shape, others))
 
@@ -100,7 +104,11 @@ class Compound(Distribution):
             return self._each(lambda law, x: law.cdf(x), theta, x)
 
         return log_expect(
-            self.mixing, lambda theta: self._each(ask, theta, x, *others), shape, guide if any(self.moving) else None
+            self.mixing,
+            lambda theta: self._each(ask, theta, x, *others),
+            shape,
+            guide if any(self.moving) else None,
+            differentiable,
         )
 
     def _resolved(self, ask: Callable[..., Array], x: Array) -> Array:
@@ -183,11 +191,17 @@ def _support(law: Compound) -> Support:
     own: Any = law.given(theta[len(theta) // 2]).support
     if not any(law.moving):
         return own
-    bounds = law._each(lambda law_: [end + jnp.zeros(law.batch_shape) for end in law_.support.bounds()], theta)
+    bounds = law._each(
+        lambda law_: [end + jnp.zeros(law.batch_shape) for end in law_.support.bounds()], theta
+    )
     hull = []
-    for sign, values, moving, end in zip((-1, 1), bounds, law.moving, (own.low, own.high), strict=True):
+    for sign, values, moving, end in zip(
+        (-1, 1), bounds, law.moving, (own.low, own.high), strict=True
+    ):
         steps = jnp.diff(values, axis=0)
         steady = ~((steps > 0).any(0) & (steps < 0).any(0))
         extreme = sign * jnp.maximum(sign * values[0], sign * values[-1])
-        hull.append(jnp.where(steady & ~jnp.isnan(extreme), extreme, sign * jnp.inf) if moving else end)
+        hull.append(
+            jnp.where(steady & ~jnp.isnan(extreme), extreme, sign * jnp.inf) if moving else end
+        )
     return (Integers if law.discrete else Range)(*hull)

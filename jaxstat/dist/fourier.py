@@ -5,6 +5,7 @@ the mean of P_k(s) exp(i w s) over -1 < s < 1 is i^k j_k(w), for the spherical B
 """
 
 import functools
+import math
 from typing import TYPE_CHECKING
 
 import jax
@@ -16,7 +17,7 @@ from numpy.polynomial import legendre
 
 from jaxstat.dist import nodes, panels
 from jaxstat.dist.panels import NODES, RUNGS, Panels, frozen, lobatto, padded
-from jaxstat.dist.quadrature import heaviest, integrate, require_scalar, retreated
+from jaxstat.dist.quadrature import first_edges, heaviest, require_scalar, retreated
 from jaxstat.dist.remainder import log_tails
 from jaxstat.runtime.arrays import as_float
 from jaxstat.runtime.precision import matmul
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 # Below this frequency the recurrence for j_k is unstable, and Gauss's rule of this size is exact.
 _SLOW, _GAUSS = 20.0, 36
 _CAPACITY = 480
+# How many terms of Euler and Maclaurin's series are kept.
+_TERMS = 6
 
 
 def characteristic(law: "Distribution", t: ArrayLike) -> Array:
@@ -35,9 +38,7 @@ def characteristic(law: "Distribution", t: ArrayLike) -> Array:
     t = jnp.asarray(as_float(t))
     shape = np.broadcast_shapes(t.shape, law.batch_shape)
     with jax.numpy_rank_promotion("allow"):
-        if law.support.discrete:
-            return integrate(law, lambda x: turn(t * x), shape).resolved()
-        return _of_density(law, jnp.broadcast_to(t, shape))
+        return (_of_counts if law.support.discrete else _of_density)(law, jnp.broadcast_to(t, shape))
 
 
 def turn(angle: Array) -> Complex[Array, "..."]:
@@ -50,18 +51,72 @@ def evenly(block: Panels) -> Array:
     return block.start + (block.end - block.start) * padded(lobatto().nodes, 1 + block.end.ndim)
 
 
-def series_of(values: Array) -> Array:
-    """The Legendre coefficients, on the last axis, of values whose first axis is the nodes."""
-    return matmul(jnp.moveaxis(values, 0, -1), lobatto().analysis.T)
+def _of_counts(law: "Distribution", t: Array) -> Array:
+    """Panels of few numbers are summed. Over the rest, Euler and Maclaurin's series makes the sum
+    of P(k) exp(i t k) the integral of exp(i t x) h(i t + D) P(x), for h(z) = z / (2 sinh(z / 2)).
+    """
+    fixed = frozen(law)
+    rungs = _significant(panels.ladder(fixed, len(law.batch_shape)))
+    median = rungs[len(rungs) // 2]
+    t -= 2 * np.pi * jnp.round(t / (2 * np.pi))
+    unit = np.eye(NODES)
+    slopes = [np.pad(legendre.legder(unit, m), [(0, m), (0, 0)]) for m in range(_TERMS + 1)]
+
+    def expansion(law: "Distribution", block: Panels) -> tuple[Array, Array, Array]:
+        rule, count = nodes.rule_for(law, median, block), block.end - block.start
+        density, mass, missed = nodes.measure(law, block, rule)
+        exact = count <= NODES
+        series = jnp.where(exact[..., None], 0, rule.series(density * mass))
+        series = matmul(series, np.concatenate(slopes).T).reshape(*count.shape, -1, NODES)
+        series *= ((2 / jnp.maximum(count, NODES)[..., None]) ** np.arange(_TERMS + 1))[..., None]
+        left_out = 2 * abs(series[..., -1, :]).sum(-1) / np.pi**_TERMS
+        error = abs(mass) * rule.roughness(density) + missed + left_out
+        masses = jnp.where(exact, rule.weights * density * mass, 0)
+        return series[..., :-1, :], jnp.moveaxis(masses, 0, -1), error
+
+    found, (series, masses, error) = panels.refine(
+        functools.partial(expansion, fixed),
+        lambda facts: facts[2][..., None],
+        functools.partial(panels.halfway, fixed, median),
+        first_edges(law, rungs),
+        _CAPACITY,
+    )
+    series, masses = panels.differentiated_as((series, masses), expansion(law, found)[:2])
+
+    def term_by_term(_: Array, start: Array, masses: Array) -> Array:
+        counts = start[0][..., None] + np.arange(1, NODES + 1)
+        return jnp.sum(masses[0] * turn(t[..., None] * counts), axis=-1)
+
+    count = found.end - found.start
+    value = panels.total(term_by_term, (count > 0) & (count <= NODES), found.start, masses, block=1)
+    cells = Panels(found.start[..., None], jnp.where(count > NODES, found.end, found.start)[..., None])
+    value += turn(t / 2) * jnp.sum(_h_series(t) * transform(cells, series, t[..., None]), axis=-1)
+    lost = jnp.exp(log_tails(fixed, rungs[np.array([[0, -1]])])).sum((0, 1))
+    return value * jnp.where(error.sum(0) + lost <= panels.tolerances()[1], 1, jnp.nan)
+
+
+def _h_series(t: Array) -> Array:
+    """Taylor's coefficients of h at i t, from those of 1 / h(z), the mean of exp(z u) on a cell."""
+    points, weights = legendre.leggauss(16)
+    powers = [weights / 2 * (points / 2) ** m / math.factorial(m) for m in range(_TERMS)]
+    inverse = jnp.unstack(matmul(turn(t[..., None] * points / 2), np.transpose(powers)), axis=-1)
+    terms = [1 / inverse[0]]
+    for m in range(1, _TERMS):
+        terms.append(-terms[0] * sum(inverse[j] * terms[m - j] for j in range(1, m + 1)))
+    return jnp.stack(terms, axis=-1)
+
+
+def _significant(rungs: Array) -> Array:
+    """The rungs past which the mass is below rounding."""
+    skipped = 4 if rungs.dtype == np.float64 else 1
+    return rungs[skipped:-skipped]
 
 
 def _of_density(law: "Distribution", t: Array) -> Array:
     fixed = frozen(law)
     rungs = panels.ladder(fixed, len(law.batch_shape))
     median, spread = rungs[RUNGS], rungs[RUNGS + 2] - rungs[RUNGS - 2]
-    # What lies past these rungs is below rounding.
-    skipped = 4 if t.dtype == np.float64 else 2
-    rungs = rungs[skipped:-skipped]
+    rungs = _significant(rungs)
     fastest = jnp.max(abs(frozen(t)), initial=0, where=jnp.isfinite(t))
     fastest = jnp.maximum(fastest, 1 / jnp.where(spread > 0, spread, 1))
 
@@ -69,7 +124,7 @@ def _of_density(law: "Distribution", t: Array) -> Array:
         rule = nodes.continuous_rule(evenly(block), jnp.log(block.end - block.start))
         density, mass, missed = nodes.measure(law, block, rule)
         error = abs(mass) * rule.roughness(density) / 4 + missed
-        return series_of(density * mass), error, block.end - block.start
+        return rule.series(density * mass), error, block.end - block.start
 
     def felt(error: Array, width: Array, frequency: Array) -> Array:
         # Where a panel is narrow beside the wave, only its mass matters.

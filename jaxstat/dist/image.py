@@ -31,7 +31,9 @@ class Range(Interval):
         return self._by_kind(u, lambda interval, u: interval.constrain(interval.direction * u), 0.0)
 
     def unconstrain(self, x: Array) -> Array:
-        return self._by_kind(x, lambda interval, x: interval.direction * interval.unconstrain(x), 0.5)
+        return self._by_kind(
+            x, lambda interval, x: interval.direction * interval.unconstrain(x), 0.5
+        )
 
     @property
     def direction(self) -> int:
@@ -53,7 +55,11 @@ class Range(Interval):
             ends = jnp.where(here, low, 0), jnp.where(here, high, 1)
             interval = Interval(ends[0] if has_low else None, ends[1] if has_high else None)
             own = apply(interval, jnp.where(here, values, safe))
-            result = own if result is None else jax.tree.map(lambda a, b, c=here: jnp.where(c, a, b), own, result)
+            result = (
+                own
+                if result is None
+                else jax.tree.map(lambda a, b, c=here: jnp.where(c, a, b), own, result)
+            )
         return result
 
 

@@ -18,6 +18,7 @@ from jax.scipy.special import erfc
 from jaxtyping import Array, Complex, Float
 
 from jaxstat.dist import fourier, panels
+from jaxstat.dist.nodes import series_of
 from jaxstat.dist.panels import NODES, Panels, frozen, padded
 from jaxstat.runtime.precision import float_dtype
 
@@ -77,7 +78,7 @@ def expand(phi: Characteristic, discrete: bool, periods: Array | None = None) ->
     edges = jnp.sort(jnp.minimum(jnp.append(edges, top), top))
 
     def assess(block: Panels) -> tuple[Array, Array]:
-        series = abs(fourier.series_of(_demodulated(phi, block)[1]))
+        series = abs(series_of(_demodulated(phi, block)[1]))
         rough, width = series[:, -2:].sum(-1), block.end - block.start
         # Small coefficients that have stopped falling are noise, which no halving cures.
         level = series[:, NODES // 2 : NODES // 2 + 2].sum(-1) < 30 * rough
@@ -107,10 +108,10 @@ def expand(phi: Characteristic, discrete: bool, periods: Array | None = None) ->
     values = values[..., None] * (jnp.ones(1) if discrete else windows)
     kernels = jnp.stack([jnp.ones_like(t), 0.5 / jnp.sin(t / 2) if discrete else 1 / t], axis=-1)
     kernels *= (found.end - found.start)[:, None] / math.pi
-    series = fourier.series_of(kernels[..., None] * values[:, :, None])
+    series = series_of(kernels[..., None] * values[:, :, None])
 
     floor = 10 * limits.eps * abs(values[..., 0]).max(0)
-    rough = abs(fourier.series_of(values[..., 0])[:, -2:]).sum(-1)
+    rough = abs(series_of(values[..., 0])[:, -2:]).sum(-1)
     error = jnp.sum((rough + floor)[:, None] * kernels[0], axis=0)
     # What lies below the first panel, and in any narrow peaks past those that were looked for.
     peak, beside = sizes[len(scan) :].reshape(-1, 2).T
@@ -140,4 +141,6 @@ def invert(spectrum: Spectrum, x: Array, discrete: bool) -> tuple[Array, Array]:
     possible = jnp.isfinite(x) & (x == jnp.floor(x) if discrete else True)
     density = jnp.where(possible | jnp.isnan(x), jnp.maximum(density, 0), 0)
     below = jnp.where(jnp.isinf(x), (x > 0) * spectrum.mass, jnp.clip(below, 0, spectrum.mass))
-    return jnp.stack([density, below], axis=-1), jnp.where(jnp.isinf(x)[..., None], 0, frozen(error))
+    return jnp.stack([density, below], axis=-1), jnp.where(
+        jnp.isinf(x)[..., None], 0, frozen(error)
+    )

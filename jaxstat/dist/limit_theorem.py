@@ -32,7 +32,9 @@ class CentralLimit(Module):
 
 
 @broadcasting
-def central_limit(law: Distribution, count: int, function: Callable[[Array], Array] | None = None) -> CentralLimit:
+def central_limit(
+    law: Distribution, count: int, function: Callable[[Array], Array] | None = None
+) -> CentralLimit:
     """The normal approximation to the mean of ``count`` draws of X, or of function(X).
 
     For Z standardised, the bound is 0.4748 E |Z|^3 / sqrt(count), by Berry and Esseen's theorem.
@@ -60,7 +62,9 @@ def central_limit(law: Distribution, count: int, function: Callable[[Array], Arr
     if function is None:
         statistic, mean, variance = (lambda x: x), law.mean, law.variance
     else:
-        statistic = jnp.vectorize(lambda x: jnp.asarray(function(x), float_dtype()), signature=_signature(function))
+        statistic = jnp.vectorize(
+            lambda x: jnp.asarray(function(x), float_dtype()), signature=_signature(function)
+        )
         mean = law.expect(statistic)
         if mean.shape != law.batch_shape:
             return _of_statistics(law, statistic, mean, count)
@@ -77,10 +81,14 @@ def _signature(function: Callable[[Array], Array]) -> str:
     return "()->(k)" if shape else "()->()"
 
 
-def _of_statistics(law: Distribution, statistic: Callable[[Array], Array], mean: Array, count: int) -> CentralLimit:
+def _of_statistics(
+    law: Distribution, statistic: Callable[[Array], Array], mean: Array, count: int
+) -> CentralLimit:
     covariance = law.expect(lambda x: (d := statistic(x) - mean)[..., :, None] * d[..., None, :])
     whitening = _whitening(covariance)[0]
-    third = law.expect(lambda x: jnp.sum(matmul(whitening, (statistic(x) - mean)[..., None]) ** 2, (-2, -1)) ** 1.5)
+    third = law.expect(
+        lambda x: jnp.sum(matmul(whitening, (statistic(x) - mean)[..., None]) ** 2, (-2, -1)) ** 1.5
+    )
     return _vector_result(mean, covariance, third, count)
 
 
@@ -106,7 +114,10 @@ def _whitening(covariance: Array) -> tuple[Array, Array]:
 
 
 def _require_finite(variance: Array) -> None:
-    if not is_traced(variance) and (wrong := np.asarray(variance)[~((variance > 0) & (variance < np.inf))]).size:
+    if (
+        not is_traced(variance)
+        and (wrong := np.asarray(variance)[~((variance > 0) & (variance < np.inf))]).size
+    ):
         raise ValueError(
             f"The central limit theorem needs a finite, positive variance, but it is {wrong[0]}. "
             "dist.Sum gives the law of a mean whatever its tails."
@@ -115,7 +126,9 @@ def _require_finite(variance: Array) -> None:
 
 def _vector_result(mean: Array, covariance: Array, third: Array, count: int) -> CentralLimit:
     normal = MultivariateNormal(mean, covariance / count)
-    return _result(normal, covariance.sum((-2, -1)), (42 * mean.shape[-1] ** 0.25 + 16) * third, count)
+    return _result(
+        normal, covariance.sum((-2, -1)), (42 * mean.shape[-1] ** 0.25 + 16) * third, count
+    )
 
 
 def _result(normal: Distribution, spread: Array, constant: Array, count: int) -> CentralLimit:

@@ -23,6 +23,7 @@ def log_expect(
     log_function: Function,
     batch: tuple[int, ...],
     guide: Function | None = None,
+    differentiable: bool = True,
 ) -> tuple[Array, Array]:
     """log E exp(log_function(X)), and the estimated error of that log.
 
@@ -70,7 +71,9 @@ def log_expect(
         shares, errors = (jnp.where(facts[0], each, -jnp.inf) for each in facts[1:3])
         scale = jnp.maximum(shares.max(0), errors.max(0))
         scale = jnp.maximum(scale, -np.finfo(scale.dtype).max)
-        return jnp.exp(jnp.minimum(jnp.stack([errors, jnp.log(facts[3])], -1) - scale[..., None], 0))
+        return jnp.exp(
+            jnp.minimum(jnp.stack([errors, jnp.log(facts[3])], -1) - scale[..., None], 0)
+        )
 
     halve = functools.partial(panels.halfway, fixed, median)
     found, facts = panels.refine(assess, weigh, halve, quadrature.first_edges(law, rungs))
@@ -85,6 +88,9 @@ def log_expect(
     value = logsumexp(jnp.concatenate([shares, ends[0]]), axis=0)
     scale = jnp.where(value == -jnp.inf, 0, value)
     error = jnp.exp(jnp.concatenate([errors, ends[1]]) - scale).sum(0)
+
+    if not differentiable:
+        return value, error
 
     def term(wanted: Array, block: Panels) -> Array:
         rule, measure, logs = evaluated(law, quadrature.retreated(block, wanted, safe))

@@ -35,6 +35,8 @@ class Rule(NamedTuple):
     weights: AtNodes
     # Takes values at the nodes to the size of their last coefficients.
     roughness: Callable[[Array], Array]
+    # Takes values at the nodes to Legendre coefficients, on a last axis.
+    series: Callable[[Array], Array]
 
 
 class Measure(NamedTuple):
@@ -45,6 +47,11 @@ class Measure(NamedTuple):
     missed: Array
 
 
+def series_of(values: Array) -> Array:
+    """The Legendre coefficients, on the last axis, of values at Lobatto's nodes."""
+    return matmul(jnp.moveaxis(values, 0, -1), lobatto().analysis.T)
+
+
 def continuous_rule(points: AtNodes, log_slope: AtNodes) -> Rule:
     """The rule for points that lie at Lobatto's nodes in some coordinate."""
 
@@ -52,7 +59,8 @@ def continuous_rule(points: AtNodes, log_slope: AtNodes) -> Rule:
         last = matmul(lobatto().analysis[-_LAST:], values.reshape(NODES, -1))
         return abs(last).sum(0).reshape(values.shape[1:])
 
-    return Rule(points, log_slope, jnp.asarray(padded(lobatto().weights, points.ndim)), roughness)
+    weights = jnp.asarray(padded(lobatto().weights, points.ndim))
+    return Rule(points, log_slope, weights, roughness, series_of)
 
 
 def rule_for(law: "Distribution", median: Array, panels: Panels) -> Rule:
@@ -125,7 +133,12 @@ def _whole_rule(panels: Panels) -> Rule:
         last = jnp.sum(padded(jnp.where(exact, 0, rows[1:]), values.ndim + 1) * values, axis=1)
         return abs(last).sum(0)
 
+    def series(values: Array) -> Array:
+        own = jnp.linalg.solve(basis.mT, jnp.moveaxis(values, 0, -1)[..., None])[..., 0]
+        to_legendre = lobatto().analysis @ chebyshev.chebvander(2 * lobatto().nodes - 1, NODES - 1)
+        return matmul(own, to_legendre.T)
+
     weights = jnp.where(exact, (index < count) / NODES, rows[0])
     return Rule(
-        jnp.minimum(panels.start + 1 + offsets, panels.end), jnp.log(cells), weights, roughness
+        jnp.minimum(panels.start + 1 + offsets, panels.end), jnp.log(cells), weights, roughness, series
     )

@@ -57,9 +57,13 @@ def propagate(
             "propagate takes a function and then the law of each of its arguments, as in "
             "dist.propagate(lambda a, b: a / b, dist.Normal(), dist.Gamma(3, 1))."
         )
-    traced = Traced(lambda *x: jnp.asarray(function(*x), float_dtype()), *(law.shape for law in laws))
+    traced = Traced(
+        lambda *x: jnp.asarray(function(*x), float_dtype()), *(law.shape for law in laws)
+    )
     if shape := traced.result.shape:
-        raise ValueError(f"The function must give one number, but it gave shape {shape}. Take each entry in turn.")
+        raise ValueError(
+            f"The function must give one number, but it gave shape {shape}. Take each entry in turn."
+        )
     if key is not None:
         return Simulated(_simulate(traced, laws, as_seed(key), whole_number("draws", draws, 100)))
     if len(laws) != 2 or all(map(has_atoms, laws)) or any(law.shape for law in laws):
@@ -75,14 +79,18 @@ def propagate(
 @broadcasting
 def _simulate(function: Traced, laws: Sequence[Distribution], seed: AnyArray, count: int) -> Array:
     keys = jax.random.split(as_key(seed), len(laws))
-    draws = [law.sample(key, count).astype(float_dtype()) for law, key in zip(laws, keys, strict=True)]
+    draws = [
+        law.sample(key, count).astype(float_dtype()) for law, key in zip(laws, keys, strict=True)
+    ]
     return jax.vmap(function)(*draws)
 
 
 class Integrated(WithMoments):
     """A function of two variables: a change of the inner one, compounded over the outer one."""
 
-    advice: ClassVar[str] = "The integral may diverge or be undefined, or its integrand may be too rough."
+    advice: ClassVar[str] = (
+        "The integral may diverge or be undefined, or its integrand may be too rough."
+    )
     compound: Compound
     inner: Distribution
     function: Traced
@@ -93,7 +101,9 @@ class Integrated(WithMoments):
         self.inner, self.function = inner, Traced(lambda *x: function(*x[::order]), (), ())
 
         def given(b: Array) -> Distribution:
-            return TransformedDistribution(inner, lambda a: over((), self.function, a, b), breaks=breaks)
+            return TransformedDistribution(
+                inner, lambda a: over((), self.function, a, b), breaks=breaks
+            )
 
         if not is_traced((function, laws)):
             try:
@@ -106,16 +116,17 @@ class Integrated(WithMoments):
                 ) from None
         self.compound = Compound(outer, given)
 
-    def _from_log(self, log: Array, error: Array) -> Answer:
+    def _average(self, ask: Callable[..., Array], *arrays: Array) -> Answer:
+        log, error = self.compound.log_average(ask, *arrays, differentiable=self.differentiable)
         value = jnp.exp(log)
         rounding = 100 * jnp.finfo(log.dtype).eps * (1 + jnp.where(value > 0, abs(log), 0))
         return Answer.within(value, frozen(value * (error + rounding)), frozen(value))
 
     def _density(self, state: None, x: Array) -> Answer:
-        return self._from_log(*self.compound.log_average(lambda law, x: law.log_prob(x), jnp.asarray(x)))
+        return self._average(lambda law, x: law.log_prob(x), x)
 
     def _tail(self, state: None, x: Array, upper: Array) -> Answer:
-        return self._from_log(*self.compound.log_average(log_tail, jnp.asarray(x), upper))
+        return self._average(log_tail, x, upper)
 
     def _bulk(self, state: None) -> tuple[AnyArray, AnyArray, AnyArray]:
         shares = np.array([0.1, 0.3, 0.45, 0.7, 0.9])
@@ -123,12 +134,14 @@ class Integrated(WithMoments):
         values = jnp.sort(over((), self.function, a[:, None], b).ravel())
         return values[12], values[19] - values[5], jnp.finfo(values.dtype).max / 4
 
-    def _power(self, order: int, centre: Array) -> Answer:
+    def _power(self, order: Array, centre: Array) -> Answer:
         def inner(b: Array) -> Array:
-            value, error, size = integrate(self.inner, lambda a: (over((), self.function, a, b) - centre) ** order, b.shape)
+            value, error, size = integrate(
+                self.inner, lambda a: (over((), self.function, a, b) - centre) ** order, b.shape, self.differentiable
+            )
             return jnp.stack([value, jnp.maximum(error, tolerances()[0] * size), size], axis=-1)
 
-        value, error, _ = integrate(self.compound.mixing, inner)
+        value, error, _ = integrate(self.compound.mixing, inner, (), self.differentiable)
         # The inner values may cancel, so the sizes show whether the whole converges.
         converges = (error[2] < 0.01 * value[2]) | jnp.isinf(value[0])
         total = frozen(error[0] + value[1])

@@ -195,7 +195,9 @@ def _adaptive(
     if not law.support.discrete:
         counts = jnp.isfinite(ends.value) & (abs(ends.value) > negligible() * result.size)
         wanted = counts.any(tuple(range(1 + len(batch), counts.ndim)))
-        points = panels.carried(law, jnp.where(wanted, outermost(fixed, rungs), (safe.start + safe.end) / 2))
+        points = panels.carried(
+            law, jnp.where(wanted, outermost(fixed, rungs), (safe.start + safe.end) / 2)
+        )
         values = jnp.where(counts, function(points), 1)
         beyond = extrapolate(padded(log_tails(law, points), values.ndim), values)[0]
         twin += jnp.where(counts, beyond, 0).sum(0)

@@ -39,23 +39,26 @@ def search(
     eps = jnp.finfo(start.dtype).eps
 
     def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        count, done, x, low, high, last, before = state
+        count, done, x, low, high, last, before, blind = state
         excess, slope, enough = residual(x)
         # A formula that overflows does so on the way out from the start.
         over = jnp.where(jnp.isnan(excess), x > start, excess >= 0)
         low, high = jnp.where(over, low, x), jnp.where(over, x, high)
+        blind = jnp.where(jnp.stack([~over, over]), jnp.isnan(excess), blind)
         step, middle = excess / slope, _middle(low, high)
         newton = (x - step >= low) & (x - step <= high) & (abs(step) < before / 2)
         newton &= jnp.isfinite(slope)
         close = (abs(excess) <= enough) | (newton & (abs(step) <= 64 * eps * abs(x)))
         shut = (middle <= low) | (middle >= high)
-        new = jnp.where(newton, x - step, jnp.where(close, x, jnp.where(shut, high, middle)))
-        state = done | close | shut, jnp.where(done, x, new), low, high, abs(new - x), last
+        # A bracket that shuts on a NaN has found only where the formula fails.
+        edge = jnp.where(blind.any(0), jnp.nan, high)
+        new = jnp.where(newton, x - step, jnp.where(close, x, jnp.where(shut, edge, middle)))
+        state = done | close | shut, jnp.where(done, x, new), low, high, abs(new - x), last, blind
         return count + 1, *frozen(state)
 
     low, start, high = frozen(jnp.broadcast_arrays(low, start, high))
     far = jnp.full_like(start, jnp.inf)
-    state = 0, jnp.isnan(start), start, low, high, far, far
+    state = 0, jnp.isnan(start), start, low, high, far, far, jnp.zeros((2, *start.shape), bool)
     return jax.lax.while_loop(lambda s: (s[0] < _STEPS) & ~s[1].all(), advance, state)[2]
 
 

@@ -56,7 +56,9 @@ class ScalarMap(Module):
         if not is_traced(self.breaks):
             points = np.asarray(self.breaks)
             if not (np.isfinite(points).all() and (np.diff(points) > 0).all()):
-                raise ValueError(f"The breaks must be finite and increasing, but they are {points}.")
+                raise ValueError(
+                    f"The breaks must be finite and increasing, but they are {points}."
+                )
         if inverses and len(inverses) != len(self.breaks) + 1:
             raise ValueError(
                 f"There must be one inverse for each stretch between the breaks, in order, which "
@@ -152,18 +154,29 @@ class ScalarMap(Module):
         y, slope = with_slope(self.forward, jnp.broadcast_to(x, (len(x), *batch)))
         survey = self.survey(base)
         facts = {"x": x, "y": y, "slope": slope, "near": np.arange(len(x)) < count}
-        facts |= {"mixes": branches.mixes(self.forward, survey.centre[0], survey.points[0, 0, 1]), "survey": survey}
+        facts |= {
+            "mixes": branches.mixes(self.forward, survey.centre[0], survey.points[0, 0, 1]),
+            "survey": survey,
+        }
         return facts | {"back": [inverse(y) for inverse in self.inverses]}
 
     def check(self, facts: dict[str, Any]) -> None:
         """Raise what `examine` found."""
         if facts["mixes"]:
-            raise ValueError(f"The map must act on each number separately, but it mixes them. {_VECTOR}")
+            raise ValueError(
+                f"The map must act on each number separately, but it mixes them. {_VECTOR}"
+            )
         x, y, slope, near, *back = np.broadcast_arrays(
-            facts["x"], facts["y"], facts["slope"], padded(facts["near"], facts["x"].ndim), *facts["back"]
+            facts["x"],
+            facts["y"],
+            facts["slope"],
+            padded(facts["near"], facts["x"].ndim),
+            *facts["back"],
         )
         order = np.argsort(x, axis=0)
-        x, y, slope, near, *back = (np.take_along_axis(a, order, 0) for a in (x, y, slope, near, *back))
+        x, y, slope, near, *back = (
+            np.take_along_axis(a, order, 0) for a in (x, y, slope, near, *back)
+        )
         if (undefined := near & np.isnan(y)).any():
             raise ValueError(
                 f"The map must be defined where the base law has mass, but it is NaN at "
@@ -176,7 +189,9 @@ class ScalarMap(Module):
                 raise ValueError(f"The map must be one-to-one, but it is not monotone. {_BREAKS}")
             for i, found in enumerate(back):
                 rounding = np.finfo(y.dtype).eps ** 0.4 * (abs(x) + abs(y / slope))
-                wrong = near & (stretch == i) & np.isfinite(rounding) & ~(abs(found - x) <= rounding)
+                wrong = (
+                    near & (stretch == i) & np.isfinite(rounding) & ~(abs(found - x) <= rounding)
+                )
                 if (wrong := wrong & (abs(y / slope) < 1e6 * np.ptp(x[near]))).any():
                     raise ValueError(
                         f"The inverse must undo the map, but it takes the image of "
@@ -189,7 +204,9 @@ _BREAKS = "Give the points at which it turns or has a pole, as in breaks=[0]."
 
 def _check_monotone(x: Any, y: Any, slope: Any, near: Any, stretch: Any) -> None:
     steps = np.diff(y, axis=0)
-    spread = np.diff(np.nanquantile(np.where(near & np.isfinite(y), y, np.nan), [0.3, 0.7], axis=0), axis=0)
+    spread = np.diff(
+        np.nanquantile(np.where(near & np.isfinite(y), y, np.nan), [0.3, 0.7], axis=0), axis=0
+    )
     same = stretch[1:] == stretch[:-1]
     clear = same & (abs(steps) > np.finfo(y.dtype).eps ** 0.4 * (abs(y[1:]) + spread))
     for i in np.unique(stretch):
@@ -200,7 +217,9 @@ def _check_monotone(x: Any, y: Any, slope: Any, near: Any, stretch: Any) -> None
             # The turn is where the slope first changes sign, or else at a pole.
             turns = same & (slope[1:] * slope[:-1] < 0)
             where = x[1:][turns if turns.any() else against][0]
-            raise ValueError(f"The map must be one-to-one, but it turns near {where:.3g}. {_BREAKS}")
+            raise ValueError(
+                f"The map must be one-to-one, but it turns near {where:.3g}. {_BREAKS}"
+            )
     # A map that saturates does so by small steps. One that is cut off has a large step beside it.
     flat = same & (steps == 0) & (slope[1:] == 0) & (slope[:-1] == 0) & (near[1:] | near[:-1])
     large = np.pad(abs(steps) > 1e-4 * spread, [(2, 2)] + [(0, 0)] * (y.ndim - 1))
@@ -216,7 +235,9 @@ def _log_mass(base: Distribution, low: Array, high: Array) -> Array:
     """`log_between`, with no NaN in the derivatives of an empty interval."""
     some = low < high
     inside = frozen(branches.bulk(base, np.array([-0.5, 0.5]), base.batch_shape))
-    log_mass = log_between(base, jnp.where(some, low, inside.min(0)), jnp.where(some, high, inside.max(0)))
+    log_mass = log_between(
+        base, jnp.where(some, low, inside.min(0)), jnp.where(some, high, inside.max(0))
+    )
     return jnp.where(some, log_mass, -jnp.inf)
 
 

@@ -45,11 +45,15 @@ class Simulated(WithMoments):
         below = jnp.searchsorted(frozen(state), frozen(x), side="right").astype(x.dtype)
         # A count has no derivative, so it borrows that of a smoothed one.
         smooth = self._at_each(x, lambda x: jax.nn.sigmoid(2 * (x - state) / width).mean())
-        share = differentiated_as(below / count, smooth) + jnp.where(jnp.isnan(x + state[0]), jnp.nan, 0)
+        share = differentiated_as(below / count, smooth) + jnp.where(
+            jnp.isnan(x + state[0]), jnp.nan, 0
+        )
         # Agresti and Coull's error, which is not zero where the count is.
         padded = (below + 2) / (count + 4)
         error = jnp.sqrt(padded * (1 - padded) / count)
-        return Answer(jnp.where(upper, 1 - share, share), error, jnp.where(upper, count - below, below) < _FEW)
+        return Answer(
+            jnp.where(upper, 1 - share, share), error, jnp.where(upper, count - below, below) < _FEW
+        )
 
     def _density(self, state: Array, x: Array) -> Answer:
         count, width = len(state), self._bandwidth(state)
@@ -80,14 +84,16 @@ class Simulated(WithMoments):
 
         def nearby(rank: Array) -> Array:
             # The derivative is the mean of the neighbouring draws', as one draw's is very noisy.
-            near = jax.nn.softmax(-0.5 * (np.arange(count) - rank) ** 2 / frozen(8 * rank * (1 - rank / count) + 1))
+            near = jax.nn.softmax(
+                -0.5 * (np.arange(count) - rank) ** 2 / frozen(8 * rank * (1 - rank / count) + 1)
+            )
             return jnp.sum(near * jnp.where(jnp.isfinite(state), state, 0))
 
         few = jnp.minimum(rank, count - rank) < _FEW
         value = differentiated_as(value, self._at_each(rank, nearby))
         return Answer(value, jnp.where(few, jnp.inf, gap), few)
 
-    def _power(self, order: int, centre: Array) -> Answer:
+    def _power(self, order: Array, centre: Array) -> Answer:
         terms = (self.draws - centre) ** order
         count, value = len(terms), terms.mean()
         sizes = frozen(abs(terms - jnp.median(terms)))

@@ -51,7 +51,9 @@ class Spectral(Approximate):
 
     def _prepare(self) -> Spectrum:
         atom = self._atom()
-        return inversion.expand(lambda t: self._characteristic(t) - atom, self.discrete, self._periods())
+        return inversion.expand(
+            lambda t: self._characteristic(t) - atom, self.discrete, self._periods()
+        )
 
     def _density(self, state: Spectrum, x: Array) -> Answer:
         value, error = (each[..., 0] for each in inversion.invert(state, x, self.discrete))
@@ -142,7 +144,9 @@ def single(law: Any, role: str) -> Any:
 def _power(z: Array, exponent: AnyArray) -> Array:
     """A complex number to a whole power."""
     tiny = abs(z) < math.sqrt(jnp.finfo(z.dtype).tiny)
-    return jnp.where(tiny, jnp.where(exponent == 1, z, 0), jnp.exp(exponent * jnp.log(jnp.where(tiny, 1, z))))
+    return jnp.where(
+        tiny, jnp.where(exponent == 1, z, 0), jnp.exp(exponent * jnp.log(jnp.where(tiny, 1, z)))
+    )
 
 
 class Sum(Spectral):
@@ -226,7 +230,10 @@ class Sum(Spectral):
 
     def _parts(self) -> list[tuple[Distribution, AnyArray, AnyArray]]:
         weights, copies = self.weights.ravel(), self.copies
-        return [(term, weights[i % len(weights)], copies[i % len(copies)]) for i, term in enumerate(self.terms)]
+        return [
+            (term, weights[i % len(weights)], copies[i % len(copies)])
+            for i, term in enumerate(self.terms)
+        ]
 
     def _cumulant(self, order: int, of: Callable[[Distribution], Array]) -> Array:
         parts = [copies * weight**order * of(term) for term, weight, copies in self._parts()]
@@ -243,13 +250,17 @@ class Sum(Spectral):
         return 2 * math.pi / jnp.maximum(abs(jnp.stack(weights)), 1e-30) if weights else None
 
 
-def _add_draws(term: Distribution, key: Array, count: AnyArray, shape: int | Sequence[int]) -> Array:
+def _add_draws(
+    term: Distribution, key: Array, count: AnyArray, shape: int | Sequence[int]
+) -> Array:
     """For each entry, the sum of ``count`` draws. One term is held at a time."""
 
     def add(i: Array, total: Array) -> Array:
         return total + jnp.where(i < count, term.sample(jax.random.fold_in(key, i), shape), 0)
 
-    most = jnp.max(count, initial=0).astype(int) if is_traced(count) else int(np.max(count, initial=0))
+    most = (
+        jnp.max(count, initial=0).astype(int) if is_traced(count) else int(np.max(count, initial=0))
+    )
     return jax.lax.fori_loop(0, most, add, jnp.zeros(shape))
 
 
@@ -306,6 +317,8 @@ class RandomSum(Spectral):
             return jnp.exp(log) + count._invalid()
         first = frozen(count.icdf(jnp.finfo(t.dtype).eps / 100))
         masses = jnp.exp(count.log_prob(first + np.arange(_COUNTS)))
-        series = jax.lax.scan(lambda total, mass: (total * z + mass, None), jnp.zeros_like(z), masses, reverse=True)[0]
+        series = jax.lax.scan(
+            lambda total, mass: (total * z + mass, None), jnp.zeros_like(z), masses, reverse=True
+        )[0]
         complete = masses.sum() > 1 - tolerances()[0]
         return series * jnp.where(first > 0, _power(z, first), 1) * jnp.where(complete, 1, jnp.nan)

@@ -60,17 +60,29 @@ class TransformedDistribution(Derived):
         vector: bool = False,
     ):
         require_density(type(self).__name__, base)
-        inverses = [] if inverse is None else inverse if isinstance(inverse, list | tuple) else [inverse]
+        inverses = (
+            [] if inverse is None else inverse if isinstance(inverse, list | tuple) else [inverse]
+        )
         if not all(map(callable, [forward, *inverses])):
-            raise TypeError(f"The map and its inverse must be functions, but got {forward!r} and {inverse!r}.")
+            raise TypeError(
+                f"The map and its inverse must be functions, but got {forward!r} and {inverse!r}."
+            )
         if vector and not base.event_shape:
             if not base.batch_shape:
-                raise ValueError("vector=True needs a batch of numbers, such as base.expand(2), but got one.")
+                raise ValueError(
+                    "vector=True needs a batch of numbers, such as base.expand(2), but got one."
+                )
             base = Joined(base)
         if base.event_shape and as_float(breaks).size:
-            raise ValueError("breaks are for maps of numbers. For vectors, list each branch's inverse.")
+            raise ValueError(
+                "breaks are for maps of numbers. For vectors, list each branch's inverse."
+            )
         self.base, self.endless = base, (False, False)
-        self.map = VectorMap(base, forward, inverses) if base.event_shape else ScalarMap(base, forward, inverses, as_float(breaks))
+        self.map = (
+            VectorMap(base, forward, inverses)
+            if base.event_shape
+            else ScalarMap(base, forward, inverses, as_float(breaks))
+        )
         if is_traced((base, self.map)):
             return
         # Constants are checked even inside a user's jit.
@@ -86,8 +98,12 @@ class TransformedDistribution(Derived):
         if self.event_shape:
             return VectorImage(self.base, self.map)
         ends = _extremes(jnp, self.map.survey(self.base))
-        low, high = (None if endless else end for endless, end in zip(self.endless, ends, strict=True))
-        return Image(low, high, self.base, self.map) if self._shares_coordinates else Range(low, high)
+        low, high = (
+            None if endless else end for endless, end in zip(self.endless, ends, strict=True)
+        )
+        return (
+            Image(low, high, self.base, self.map) if self._shares_coordinates else Range(low, high)
+        )
 
     @property
     def batch_shape(self) -> Shape:
@@ -104,7 +120,9 @@ class TransformedDistribution(Derived):
     @property
     def _shares_coordinates(self) -> bool:
         """Whether a sampler can move in the base law's coordinates, and so needs no inverse."""
-        return bool(self.event_shape) or (self.map.one_to_one and not isinstance(self.base.support, Circle))
+        return bool(self.event_shape) or (
+            self.map.one_to_one and not isinstance(self.base.support, Circle)
+        )
 
     @property
     def _sign(self) -> AnyArray:
@@ -164,7 +182,9 @@ class TransformedDistribution(Derived):
         if not self._shares_coordinates:
             return super()._inverse(below, above)
         rising = self._sign > 0
-        return self.map(self.base._inverse(jnp.where(rising, below, above), jnp.where(rising, above, below)))
+        return self.map(
+            self.base._inverse(jnp.where(rising, below, above), jnp.where(rising, above, below))
+        )
 
     def _guess(self, below: Array, above: Array) -> AnyArray:
         return self._possible()
@@ -189,7 +209,9 @@ class TransformedDistribution(Derived):
 def _extremes(xp: Any, survey: Any) -> tuple[AnyArray, AnyArray]:
     """The least and the greatest value on any branch."""
     some = (survey.sign != 0)[:, None]
-    return xp.where(some, survey.limits, np.inf).min((0, 1)), xp.where(some, survey.limits, -np.inf).max((0, 1))
+    return xp.where(some, survey.limits, np.inf).min((0, 1)), xp.where(
+        some, survey.limits, -np.inf
+    ).max((0, 1))
 
 
 def require_density(kind: str, base: Any) -> None:

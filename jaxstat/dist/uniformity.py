@@ -51,6 +51,10 @@ def has_atoms(law: Distribution) -> bool:
 def _randomised(law: Distribution, value: Array, seed: AnyArray) -> Array:
     x = jnp.asarray(as_float(value))
     numbers = jnp.finfo(x.dtype)
-    before = jnp.ceil(x) - 1 if law.support.discrete else x - jnp.maximum(numbers.eps * abs(x), numbers.tiny)
+    before = (
+        jnp.ceil(x) - 1
+        if law.support.discrete
+        else x - jnp.maximum(numbers.eps * abs(x), numbers.tiny)
+    )
     low, high = law.cdf(jnp.where(x == np.inf, x, before)), law.cdf(x)
     return low + variates.uniform(as_key(seed), high.shape) * (high - low)

@@ -97,7 +97,9 @@ class VectorMap(Module):
 
     def __init__(self, base: Distribution, forward: Callable, inverses: Sequence[Callable]):
         if len(base.event_shape) != 1:
-            raise ValueError(f"A map can take numbers or vectors, but not shape {base.event_shape}.")
+            raise ValueError(
+                f"A map can take numbers or vectors, but not shape {base.event_shape}."
+            )
         self.forward = Traced(lambda x: jnp.asarray(forward(x), float_dtype()), base.event_shape)
         free = base.support.free_shape(base.event_shape)
         if self.event_shape != free:
@@ -145,7 +147,9 @@ class VectorMap(Module):
         for inverse in self.inverses:
             guess = frozen(_each(inverse, y))
             scale = abs(y) + abs(_each(lambda x: jax.jacrev(self.forward)(x) * x, guess)).sum(-1)
-            near = abs(self(guess) - y) <= np.finfo(y.dtype).eps ** 0.4 * scale.max(-1, keepdims=True)
+            near = abs(self(guess) - y) <= np.finfo(y.dtype).eps ** 0.4 * scale.max(
+                -1, keepdims=True
+            )
             found = (base.support.contains(guess) & near.all(-1))[..., None]
             x = _each(inverse, jnp.where(found, y, frozen(self(safe))))
             pairs.append((jnp.where(found, x, safe), found[..., 0]))
@@ -168,7 +172,9 @@ class VectorMap(Module):
             return jnp.broadcast_to(bound, base.shape).reshape(-1, *base.event_shape)
 
         table = jnp.moveaxis(_scattered(base, 0), 0, -2).reshape(-1, _TABLE, y.shape[-1])
-        x, found = jax.vmap(one)(jax.tree.map(rows, base.support), table, y.reshape(-1, y.shape[-1]))
+        x, found = jax.vmap(one)(
+            jax.tree.map(rows, base.support), table, y.reshape(-1, y.shape[-1])
+        )
         return x.reshape(base.shape), found.reshape(base.batch_shape)
 
     def log_prob(self, base: Distribution, y: Array) -> Array:

@@ -58,7 +58,11 @@ def _cubature(change: VectorMap, low: Array, high: Array) -> Answer:
     rules = np.full((3, most, 2), [0.5, 0.0])
     for rule, order in zip(rules, orders, strict=True):
         rule[:order] = legendre_rule(order)
-    index = np.indices((most,) * (size - 1), np.int8 if most < 128 else int).reshape(size - 1, most ** (size - 1)).T
+    index = (
+        np.indices((most,) * (size - 1), np.int8 if most < 128 else int)
+        .reshape(size - 1, most ** (size - 1))
+        .T
+    )
 
     def slab(rule: Array, first: Array) -> Array:
         pairs = jnp.concatenate([jnp.broadcast_to(first, (len(index), 1, 2)), rule[index]], axis=1)
@@ -66,7 +70,9 @@ def _cubature(change: VectorMap, low: Array, high: Array) -> Answer:
         terms = pairs[..., 1].prod(-1) * jnp.exp(log_size)
         return jnp.stack([terms.sum(), jnp.sum(sign * terms)])
 
-    sums = jax.lax.map(lambda rule: jax.lax.map(lambda first: slab(rule, first), rule).sum(0), as_float(rules))
+    sums = jax.lax.map(
+        lambda rule: jax.lax.map(lambda first: slab(rule, first), rule).sum(0), as_float(rules)
+    )
     volumes, signed = (sums * jnp.prod(jnp.broadcast_to(high - low, (size,)))).T
     rounding = 200 * jnp.finfo(volumes.dtype).eps * volumes[0]
     folds = volumes[0] - abs(signed[0]) > rounding
