@@ -103,11 +103,15 @@ class Compound(Distribution):
         def guide(theta: Array) -> Array:
             return self._each(lambda law, x: law.cdf(x), theta, x)
 
+        def margin(theta: Array) -> Array:
+            return self._each(_margin, theta, x)
+
         return log_expect(
             self.mixing,
             lambda theta: self._each(ask, theta, x, *others),
             shape,
             guide if any(self.moving) else None,
+            margin if any(self.moving) and not self.discrete else None,
             differentiable,
         )
 
@@ -174,6 +178,12 @@ class Compound(Distribution):
 
     def _generating(self, t: Array) -> Array:
         return self._average(lambda law, t: law.moment_generating_function(t), t)
+
+
+def _margin(law: Distribution, x: Array) -> Array:
+    """How far x is inside the support."""
+    low, high = law.support.bounds()
+    return jnp.minimum(x - low, high - x)
 
 
 def log_tail(law: Distribution, x: Array, upper: Array) -> Array:

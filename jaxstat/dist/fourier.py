@@ -17,7 +17,7 @@ from numpy.polynomial import legendre
 
 from jaxstat.dist import nodes, panels
 from jaxstat.dist.panels import NODES, RUNGS, Panels, frozen, lobatto, padded
-from jaxstat.dist.quadrature import first_edges, heaviest, require_scalar, retreated
+from jaxstat.dist.quadrature import Function, first_edges, heaviest, require_scalar, retreated
 from jaxstat.dist.remainder import log_tails
 from jaxstat.runtime.arrays import as_float
 from jaxstat.runtime.precision import matmul
@@ -64,7 +64,7 @@ def _of_counts(law: "Distribution", t: Array) -> Array:
 
     def expansion(law: "Distribution", block: Panels) -> tuple[Array, Array, Array]:
         rule, count = nodes.rule_for(law, median, block), block.end - block.start
-        density, mass, missed = nodes.measure(law, block, rule)
+        density, mass, missed = nodes.measure(law, block, rule, panels.unmoved)
         exact = count <= NODES
         series = jnp.where(exact[..., None], 0, rule.series(density * mass))
         series = matmul(series, np.concatenate(slopes).T).reshape(*count.shape, -1, NODES)
@@ -120,9 +120,11 @@ def _of_density(law: "Distribution", t: Array) -> Array:
     fastest = jnp.max(abs(frozen(t)), initial=0, where=jnp.isfinite(t))
     fastest = jnp.maximum(fastest, 1 / jnp.where(spread > 0, spread, 1))
 
-    def expansion(law: "Distribution", block: Panels) -> tuple[Array, Array, Array]:
+    carry = panels.carrier(law, jnp.stack([median, median]))
+
+    def expansion(law: "Distribution", carry: Function, block: Panels) -> tuple[Array, ...]:
         rule = nodes.continuous_rule(evenly(block), jnp.log(block.end - block.start))
-        density, mass, missed = nodes.measure(law, block, rule)
+        density, mass, missed = nodes.measure(law, block, rule, carry)
         error = abs(mass) * rule.roughness(density) / 4 + missed
         return rule.series(density * mass), error, block.end - block.start
 
@@ -131,17 +133,17 @@ def _of_density(law: "Distribution", t: Array) -> Array:
         return error * jnp.minimum(1, abs(frequency) * width)
 
     found, (series, error, width) = panels.refine(
-        functools.partial(expansion, fixed),
+        functools.partial(expansion, fixed, panels.unmoved),
         lambda facts: felt(*facts[1:], fastest)[..., None],
         functools.partial(panels.halfway, fixed, median),
         rungs,
         _CAPACITY,
     )
-    twin = expansion(law, retreated(found, width > 0, heaviest(found, series[..., 0])))[0]
+    twin = expansion(law, carry, retreated(found, width > 0, heaviest(found, series[..., 0])))[0]
     series = panels.differentiated_as(series, jnp.where(width[..., None] > 0, twin, 0))
-    inside = transform(Panels(*(panels.carried(law, each) for each in found)), series, t)
+    inside = transform(Panels(*map(carry, found)), series, t)
 
-    ends = panels.carried(law, rungs[np.array([0, -1])])
+    ends = carry(rungs[np.array([0, -1])])
     outside = jnp.exp(log_tails(law, ends[None])[0])
     low, high = fixed.support.bounds()
     lost = felt(outside[0], ends[0] - low, t) + felt(outside[1], high - ends[1], t)

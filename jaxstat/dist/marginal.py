@@ -12,6 +12,7 @@ from jaxstat.dist import nodes, panels, quadrature
 from jaxstat.dist.panels import NODES, RUNGS, Panels, frozen, padded
 from jaxstat.dist.quadrature import Function, negligible
 from jaxstat.dist.remainder import extrapolate, log_tails, outermost
+from jaxstat.dist.roots import with_slope
 from jaxstat.runtime.precision import float_dtype
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ def log_expect(
     log_function: Function,
     batch: tuple[int, ...],
     guide: Function | None = None,
+    margin: Function | None = None,
     differentiable: bool = True,
 ) -> tuple[Array, Array]:
     """log E exp(log_function(X)), and the estimated error of that log.
@@ -31,6 +33,7 @@ def log_expect(
         batch: the shape of the separate integrals, to which the law's batch broadcasts.
         guide: a probability that is resolved as well. Where the function is zero but for a narrow
             window, a step in this shows where the window is.
+        margin: changes sign where the function jumps, so that derivatives can follow the jump.
     """
     log_function = functools.partial(quadrature.evaluate, log_function, batch)
     if (points := quadrature.all_values(law, batch)) is not None:
@@ -42,16 +45,16 @@ def log_expect(
     rungs = jnp.broadcast_to(panels.ladder(fixed, len(batch)), (2 * RUNGS + 1, *batch))
     median, most = rungs[RUNGS], 0.85 * np.log(np.finfo(float_dtype()).max)
 
-    def evaluated(law: "Distribution", block: Panels) -> tuple[nodes.Rule, nodes.Measure, Array]:
+    def evaluated(law: "Distribution", block: Panels, carry: Function) -> tuple[nodes.Rule, nodes.Measure, Array]:
         rule = nodes.rule_for(law, median, block)
-        measure = nodes.measure(law, block, rule)
-        logs = log_function(panels.carried(law, rule.points))
+        measure = nodes.measure(law, block, rule, carry)
+        logs = log_function(carry(rule.points))
         # Formulas break down at the extremes that the outermost panels reach.
         ignored = (rule.weights == 0) | (jnp.isnan(logs) & (measure.mass < negligible()))
         return rule, measure, jnp.where(ignored, -jnp.inf, logs)
 
     def assess(block: Panels) -> tuple[Array, ...]:
-        rule, measure, logs = evaluated(fixed, block)
+        rule, measure, logs = evaluated(fixed, block, panels.unmoved)
         some = measure.mass > 0
         heights = logs + jnp.log(measure.density)
         top = heights.max(0)
@@ -65,7 +68,8 @@ def log_expect(
         suspect = quadrature.coarse(law, rungs, block, measure.mass)
         if guide is not None:
             suspect |= rule.roughness(quadrature.evaluate(guide, batch, rule.points)) > 1e-3
-        return some, *jnp.where(some, logs, -jnp.inf), jnp.where(suspect, measure.mass, 0)
+        rough = nodes.broken(rule, values, len(batch))
+        return some, *jnp.where(some, logs, -jnp.inf), jnp.where(suspect, measure.mass, 0), rough
 
     def weigh(facts: tuple[Array, ...]) -> Array:
         shares, errors = (jnp.where(facts[0], each, -jnp.inf) for each in facts[1:3])
@@ -93,19 +97,43 @@ def log_expect(
         return value, error
 
     def term(wanted: Array, block: Panels) -> Array:
-        rule, measure, logs = evaluated(law, quadrature.retreated(block, wanted, safe))
+        rule, measure, logs = evaluated(law, quadrature.retreated(block, wanted, safe), carry)
         weights = jnp.where(wanted, rule.weights * measure.density, 0)
         log_mass = jnp.log(jnp.where(measure.mass > 0, measure.mass, 1))
         return jnp.sum(weights * jnp.exp(jnp.minimum(logs + log_mass - scale, most)), axis=(0, 1))
 
     safe, least = quadrature.heaviest(found, shares), scale + np.log(negligible())
+    knots = quadrature.still(found, facts[4], rungs)
+    if margin is not None and not law.support.discrete:
+        relevant = shares > 2 * least - scale
+        knots = _following(functools.partial(quadrature.evaluate, margin, batch), found, relevant, knots)
+    carry = panels.carrier(law, knots)
     twin = panels.total(term, shares > least, found)
     if not law.support.discrete:
         counts = ends[0] > least
-        points = panels.carried(law, jnp.where(counts, probes[-1:], (safe.start + safe.end) / 2))
+        points = carry(jnp.where(counts, probes[-1:], (safe.start + safe.end) / 2))
         beyond = jnp.where(counts, (log_function(points) + log_tails(law, points))[0], -jnp.inf)
         twin += jnp.sum(jnp.exp(beyond - scale) * jnp.where(counts, factor, 0), axis=0)
     return panels.differentiated_as(value, jnp.log(jnp.where(twin == 0, 1, twin))), error
+
+
+def _following(margin: Function, found: Panels, relevant: Array, knots: Array) -> Array:
+    """Knots that move with the first and the last zero of ``margin``, if it has any."""
+    signs = frozen(margin(jnp.stack(found))) > 0
+    crossed = relevant & (signs[0] != signs[1])
+    first, last = (jnp.where(crossed, sign * found.start, -jnp.inf) for sign in (-1, 1))
+    first, last = quadrature.heaviest(found, first), quadrature.heaviest(found, last)
+    zeros = jnp.where(crossed.any(0), jnp.concatenate([first.start, last.end]), knots)
+    slope = frozen(with_slope(margin, zeros)[1])
+    usable = crossed.any(0) & jnp.isfinite(slope) & (slope != 0)
+    # Further jumps cannot be followed.
+    slope = jnp.where(crossed.sum(0) > 2, jnp.nan, slope)
+    # Two steps of no length carry the first and second derivatives.
+    fixed = zeros
+    for _ in range(2):
+        step = jnp.where(usable, margin(zeros), 0) / jnp.where(usable, slope, 1)
+        zeros = panels.differentiated_as(fixed, zeros - step)
+    return zeros
 
 
 def _hidden_peak(heights: Array) -> Array:

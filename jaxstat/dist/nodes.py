@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.polynomial import chebyshev, legendre
 
-from jaxstat.dist.panels import NODES, Panels, between, carried, frozen, lobatto, padded
+from jaxstat.dist.panels import NODES, Panels, between, frozen, lobatto, padded
 from jaxstat.runtime.precision import matmul
 
 if TYPE_CHECKING:
@@ -69,12 +69,12 @@ def rule_for(law: "Distribution", median: Array, panels: Panels) -> Rule:
     return continuous_rule(*between(frozen(law), median, panels, lobatto().nodes))
 
 
-def measure(law: "Distribution", panels: Panels, rule: Rule) -> Measure:
+def measure(law: "Distribution", panels: Panels, rule: Rule, carry: Callable[[Array], Array]) -> Measure:
     """The density at the nodes, scaled to a mean of 1 in each panel, and the panels' masses."""
-    edges = carried(law, jnp.stack(panels))
+    edges = carry(jnp.stack(panels))
     below, above = law._everywhere(law._tails, edges, 0.0, 1.0)
     mass = jnp.where(below[1] < above[0], below[1] - below[0], above[0] - above[1])
-    log_density = law.log_prob(carried(law, rule.points)) + rule.log_slope
+    log_density = law.log_prob(carry(rule.points)) + rule.log_slope
     known = jnp.isfinite(log_density) & (rule.weights != 0)
     top = frozen(jnp.max(jnp.where(known, log_density, -jnp.inf), axis=0))
     empty = top == -jnp.inf
@@ -100,6 +100,13 @@ def means(rule: Rule, law: Measure, values: Array) -> tuple[Array, Array, Array]
     centred = jnp.where(weights != 0, values - mean, 0)
     error = abs(mass) * rule.roughness(density * centred) + missed * abs(centred).max(0)
     return mass * mean, error, abs(mass) * size
+
+
+def broken(rule: Rule, values: Array, batch_ndim: int) -> Array:
+    """The panels in which some entry of a function has a jump or a kink."""
+    spread = abs(values - values[0]).max(0)
+    rough = (rule.roughness(values) > 1e-4 * spread) & (spread > 1e-9 * abs(values[0]))
+    return rough.any(tuple(range(1 + batch_ndim, rough.ndim)))
 
 
 @functools.cache

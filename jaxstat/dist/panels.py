@@ -136,16 +136,40 @@ def halfway(law: "Distribution", median: Array, panels: Panels) -> Array:
     return jnp.maximum(jnp.floor(middles), panels.start + 1) if law.support.discrete else middles
 
 
-def carried(law: "Distribution", points: Array) -> Array:
-    """The same points, made to move with the support's ends when those are differentiated."""
+def carrier(law: "Distribution", knots: Float[Array, "2 *batch"]) -> Callable[[Array], Array]:
+    """The identity, with derivatives that make points move with the support's ends and two knots.
+
+    An integral over the moving points then has the right derivatives, if every jump and pole of
+    its integrand is at an end, at a knot, or in a stretch between them that does not move.
+    """
     if law.support.discrete:
-        return points
-    ends = [jnp.asarray(end, float_dtype()) for end in law.support.bounds()]
-    low, high = frozen(ends)
-    moves = [jnp.where(jnp.isfinite(end), end, 0) for end in ends]
-    moves = [move - jax.lax.stop_gradient(move) for move in moves]
-    share = jnp.where(jnp.isfinite(high - low), (points - low) / (high - low), jnp.isfinite(high))
-    return points + (1 - share) * moves[0] + share * moves[1]
+        return unmoved
+    low, high = (jnp.asarray(end, float_dtype()) for end in law.support.bounds())
+    posts = [low, knots[0], knots[1], high]
+    moves = [jnp.where(jnp.isfinite(post), post, 0) for post in posts]
+    posts, moves = frozen(posts), [move - jax.lax.stop_gradient(move) for move in moves]
+
+    def carry(points: Array) -> Array:
+        def along(i: int) -> Array:
+            width = posts[i + 1] - posts[i]
+            share = jnp.where(width < jnp.inf, (points - posts[i]) / width, posts[i] == -jnp.inf)
+            share = jnp.clip(jnp.nan_to_num(share), 0, 1)
+            return (1 - share) * moves[i] + share * moves[i + 1]
+
+        inner = jnp.where(points < posts[2], along(1), along(2))
+        return points + jnp.where(points < posts[1], along(0), inner)
+
+    return carry
+
+
+def unmoved(points: Array) -> Array:
+    return points
+
+
+def spanning(found: Panels, marked: Array, median: Array) -> Float[Array, "2 *batch"]:
+    """The ends of the least interval that holds the marked panels and the median."""
+    start, end = (jnp.where(marked, each, median) for each in found)
+    return jnp.stack([jnp.minimum(start.min(0), median), jnp.maximum(end.max(0), median)])
 
 
 def refine(

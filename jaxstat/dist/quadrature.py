@@ -143,6 +143,13 @@ def heaviest(found: Panels, weights: Array) -> Panels:
     return Panels(*(jnp.take_along_axis(each, index, axis=0) for each in found))
 
 
+def still(found: Panels, rough: Array, rungs: Array) -> Array:
+    """Knots that hold a function's jumps in place. Near an end, roughness is only rounding."""
+    margin = RUNGS // 2 if rungs.dtype == np.float64 else RUNGS // 3
+    inner = (found.start > rungs[margin]) & (found.end < rungs[-1 - margin])
+    return panels.spanning(found, rough & inner, rungs[RUNGS])
+
+
 def _adaptive(
     law: "Distribution", function: Function, batch: tuple[int, ...], differentiable: bool
 ) -> Integral:
@@ -150,20 +157,24 @@ def _adaptive(
     rungs = jnp.broadcast_to(panels.ladder(fixed, len(batch)), (2 * RUNGS + 1, *batch))
     median, ends = rungs[RUNGS], remainder(fixed, function, rungs)
 
-    def shares(law: "Distribution", block: Panels) -> tuple[Array, ...]:
+    def shares(law: "Distribution", block: Panels, carry: Function) -> tuple[Array, ...]:
         rule = nodes.rule_for(law, median, block)
-        measure = nodes.measure(law, block, rule)
-        values = function(panels.carried(law, rule.points))
+        measure = nodes.measure(law, block, rule, carry)
+        values = function(carry(rule.points))
         start, end = (padded(each, values.ndim - 1) for each in block)
         # Each entry of the function has its own limits, past which it overflows.
         inside = (start >= ends.limit[0] - law.support.discrete) & (end <= ends.limit[1])
         held = padded(rule.weights * measure.density * measure.mass != 0, values.ndim)
+        if not law.support.discrete:
+            # A pole that a node happens to hit has no mass.
+            held &= ~(jnp.isinf(values) & jnp.isfinite(values).any(0))
         values = jnp.where(inside & (held | jnp.isfinite(values)), values, 0)
-        return *nodes.means(rule, measure, values), measure.mass
+        rough = differentiable and not law.support.discrete and nodes.broken(rule, values, len(batch))
+        return *nodes.means(rule, measure, values), measure.mass, jnp.full(block.end.shape, rough)
 
     def assess(block: Panels) -> tuple[Array, ...]:
-        *facts, mass = shares(fixed, block)
-        return *facts, mass, coarse(law, rungs, block, mass)
+        *facts, mass, rough = shares(fixed, block, panels.unmoved)
+        return *facts, mass, coarse(law, rungs, block, mass), rough
 
     def relative(facts: tuple[Array, ...], part: Array) -> Array:
         size = facts[2].sum(0) + abs(ends.value).sum(0)
@@ -178,7 +189,7 @@ def _adaptive(
         functools.partial(panels.halfway, fixed, median),
         first_edges(law, rungs),
     )
-    inside, error, size, mass, _ = facts
+    inside, error, size, mass, _, rough = facts
     inside, outside = inside.sum(0), ends.value.sum(0)
     value = jnp.where(jnp.isinf(outside) & ~jnp.isnan(inside), outside, inside + outside)
     result = Integral(value, error.sum(0) + ends.error.sum(0), size.sum(0) + abs(ends.value).sum(0))
@@ -186,17 +197,18 @@ def _adaptive(
         return result
 
     def term(wanted: Array, block: Panels) -> Array:
-        parts = shares(law, retreated(block, wanted, safe))[0]
+        parts = shares(law, retreated(block, wanted, safe), carry)[0]
         return jnp.where(padded(wanted, parts.ndim), parts, 0).sum(0)
 
     safe = heaviest(found, mass)
+    carry = panels.carrier(law, still(found, rough, rungs))
     matters = (mass > negligible()) | (relative(facts, size) > negligible()).any(-1)
     twin = panels.total(term, matters, found)
     if not law.support.discrete:
         counts = jnp.isfinite(ends.value) & (abs(ends.value) > negligible() * result.size)
         wanted = counts.any(tuple(range(1 + len(batch), counts.ndim)))
-        points = panels.carried(
-            law, jnp.where(wanted, outermost(fixed, rungs), (safe.start + safe.end) / 2)
+        points = carry(
+            jnp.where(wanted, outermost(fixed, rungs), (safe.start + safe.end) / 2)
         )
         values = jnp.where(counts, function(points), 1)
         beyond = extrapolate(padded(log_tails(law, points), values.ndim), values)[0]

@@ -95,7 +95,10 @@ def remainder(law: "Distribution", function: Callable[[Array], Array], rungs: Ar
     value, error, diverges = extrapolate(at(tails, last), at(values, last))
     # A function that overflows may be diverging, but one that turns NaN is undefined.
     beyond = jnp.where(cut, at(values, first_broken).sum(0), at(values, last)[-1])
-    diverges |= cut & (at(tails, first_broken)[-1] > -25) & jnp.isinf(beyond)
+    furthest = at(values, jnp.where(is_open, index, 0).max(1, keepdims=True))[-1]
+    overflows = cut & jnp.isinf(beyond) & ~jnp.isfinite(furthest)
+    diverges |= overflows & (at(tails, first_broken)[-1] > -25)
+    value = jnp.where(jnp.isfinite(value), value, jnp.nan)
     infinite = jnp.nan if jnp.iscomplexobj(values) else jnp.sign(beyond) * jnp.inf
     return Remainder(
         jnp.where(diverges, infinite, value),

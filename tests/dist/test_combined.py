@@ -87,11 +87,16 @@ def test_a_compound_finds_narrow_peaks_and_far_tails(run):
 
 
 def test_a_compound_has_gradients(run):
-    # Over an exponential rate, an exponential time has the density a / (a + x)^2.
-    def log_prob(a):
-        return dist.Compound(dist.Exponential(a), dist.Exponential).log_prob(3.0)
+    # The density is log(a s / x) / (a s). Both the support of theta and a jump within it move.
+    def log_prob(p):
+        a, s, x = p
+        return dist.Compound(dist.Uniform(0, a), lambda t: dist.Uniform(0, s * t)).log_prob(x)
 
-    assert_allclose(run(jax.value_and_grad(log_prob), 2.0), [np.log(2 / 25), 0.1], rtol=1e-9)
+    def closed(p):
+        return jnp.log(jnp.log(p[0] * p[1] / p[2]) / (p[0] * p[1]))
+
+    pair = run(lambda p: [jax.value_and_grad(f)(p) for f in (log_prob, closed)], np.array([2, 3, 0.7]))
+    assert_allclose(*map(np.hstack, pair), rtol=1e-8)
 
 
 def test_the_central_limit_and_its_bound(run):
