@@ -1,12 +1,15 @@
 """Quantiles of laws that have no closed form for them, from their log tails."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxstat.special.blocks import in_blocks
 from jaxstat.special.roots import Local, halley, implicit, tail_excess
 
 if TYPE_CHECKING:
@@ -32,14 +35,23 @@ def root(law: "Tails", below: Array, above: Array) -> Array:
     def local(u: Array) -> Local:
         return law._whole_log_tails(placed(u)[0]), *jax.jvp(log_density, (u,), (jnp.ones_like(u),))
 
-    def search() -> Array:
+    def search(below: Array, above: Array) -> Array:
         x = jnp.broadcast_to(law._guess(below, above), below.shape)
         guess = jnp.arcsinh(x) if support.unbounded else support.direction * support.unconstrain(x)
         # Just past the largest float, so that a quantile beyond it is infinite.
         reach = math.log(jnp.finfo(below.dtype).max) + 1
         return placed(halley(local, below, above, guess, reach))[0]
 
-    return implicit(lambda x: tail_excess(law._whole_log_tails(x), below, above), search, below)
+    return implicit(
+        lambda x: tail_excess(law._whole_log_tails(x), below, above),
+        lambda: _searched(law, search, below, above),
+        below,
+    )
+
+
+def _searched(law: "Tails", search: Callable[[Array, Array], Array], *sides: Array) -> Array:
+    # A batch of laws cannot be cut into blocks, as its parameters may have any shapes.
+    return search(*sides) if law.batch_shape else in_blocks(search, *sides)
 
 
 class _Bracket(NamedTuple):
@@ -53,6 +65,10 @@ class _Bracket(NamedTuple):
 def least_count(law: "Tails", below: Array, above: Array) -> Array:
     """A discrete law's quantile: strides from a guess double until they pass it, and then halve."""
     law, below, above = jax.tree.map(_constant, (law, below, above))
+    return _searched(law, functools.partial(_least_count, law), below, above)
+
+
+def _least_count(law: "Tails", below: Array, above: Array) -> Array:
     # Rounding must not carry the quantile of cdf(k) on to k + 1.
     slack = 64 * jnp.finfo(below.dtype).eps * (1 - jnp.log(jnp.minimum(below, above)))
     least, most = (jnp.broadcast_to(end, below.shape) for end in law.support.bounds())

@@ -14,6 +14,7 @@ from jaxstat.dist.distribution import symmetric_matrix
 from jaxstat.dist.support import Positive, Support
 from jaxstat.dist.symmetric import Symmetric
 from jaxstat.runtime.arrays import AnyArray, as_float
+from jaxstat.special.blocks import blockwise
 from jaxstat.special.derivatives import elementwise, slope
 from jaxstat.special.elementary import Chance, Pair, log1mexp, log1p_square, polynomial
 from jaxstat.special.incomplete import beta_point
@@ -97,6 +98,7 @@ def _log_peak(df: AnyArray) -> Array:
 
 
 @elementwise
+@blockwise
 def _magnitude_log_tails(df: Array, z: Array) -> Pair:
     """z^2 / (df + z^2) follows Beta(1/2, df / 2)."""
     chance = Chance.of_logit(2 * jnp.log(z) - jnp.log(df))

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxstat.runtime.arrays import AnyArray, as_float
+from jaxstat.special.blocks import blockwise
 from jaxstat.special.derivatives import elementwise
 from jaxstat.special.elementary import Chance, Pair, complemented, quiet_log
 from jaxstat.special.gauss import TERMS_PER_PASS, unit_integral
@@ -36,17 +37,20 @@ def gamma_log_tails(a: AnyArray, x: AnyArray, rate: AnyArray = 1.0) -> Pair:
 
 
 @elementwise
+@blockwise
 def _scaled_gamma(a: Array, x: Array, rate: Array) -> Pair:
     return gamma_point(a, rate * x, quiet_log(x) + quiet_log(rate))[0]
 
 
 @elementwise
+@blockwise
 def beta_log_tails(a: Array, b: Array, x: Array) -> Pair:
     """The logs of the regularised incomplete beta function I_x(a, b), and of its complement."""
     return beta_point(a, b, Chance.of(x))[0]
 
 
 @elementwise
+@blockwise
 def beta_log_tails_at_logit(a: Array, b: Array, logit: Array) -> Pair:
     """`beta_log_tails` at the x with these log-odds, which may be too near 0 or 1 to be held."""
     return beta_point(a, b, Chance.of_logit(logit))[0]

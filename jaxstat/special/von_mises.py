@@ -7,6 +7,7 @@ from jax.scipy.special import i0e
 from jaxtyping import Array
 
 from jaxstat.runtime.arrays import AnyArray
+from jaxstat.special.blocks import blockwise
 from jaxstat.special.derivatives import elementwise
 from jaxstat.special.elementary import polynomial
 from jaxstat.special.gauss import unit_integral
@@ -14,20 +15,23 @@ from jaxstat.special.gauss import unit_integral
 _NODES = 32
 # The density is followed until its log has fallen by this much.
 _FALL = 38.0
-_ASYMPTOTIC = [math.prod((2 * j + 1) ** 2 / (8 * j + 8) for j in range(n)) for n in range(11)]
+_ASYMPTOTIC = [
+    math.prod(((2 * j + 1) ** 2 / (8 * j + 8) for j in range(n)), start=1.0) for n in range(11)
+]
 
 
 def log_scaled_i0(x: AnyArray) -> Array:
     """log(exp(-x) I0(x)). The slopes of ``i0e`` are lost near 0, and cancel at large x."""
     is_small, is_large = x < 0.01, x > 100
     small, large = jnp.where(is_small, x, 0), jnp.where(is_large, x, 100)
-    near = polynomial(small, [0, -1, 1 / 4, 0, -1 / 64, 0, 1 / 576])
+    near = small * (small * polynomial(small * small, [1 / 4, -1 / 64, 1 / 576]) - 1)
     far = jnp.log(polynomial(1 / large, _ASYMPTOTIC)) - 0.5 * jnp.log(2 * math.pi * large)
     between = jnp.log(i0e(jnp.where(is_small | is_large, 1, x)))
     return jnp.where(is_small, near, jnp.where(is_large, far, between))
 
 
 @elementwise
+@blockwise
 def von_mises_log_tail(concentration: Array, angle: Array, rest: Array) -> Array:
     """The log of the integral of exp(concentration (cos t - 1)) from ``angle`` to pi.
 

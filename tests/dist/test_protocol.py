@@ -7,6 +7,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -14,6 +15,7 @@ from scipy import stats
 from jaxstat import dist
 
 COLUMN, ROW = np.array([[1.0], [2.0]]), np.array([3.0, 4.0, 5.0])
+HALVES = dist.Categorical([0.5, 0.5])
 
 
 @pytest.mark.parametrize(
@@ -27,6 +29,15 @@ COLUMN, ROW = np.array([[1.0], [2.0]]), np.array([3.0, 4.0, 5.0])
         (dist.Beta(COLUMN, ROW), (2, 3), ()),
         (dist.Uniform(COLUMN, ROW), (2, 3), ()),
         (dist.TruncatedNormal(COLUMN, low=ROW), (2, 3), ()),
+        (dist.Weibull(COLUMN, ROW), (2, 3), ()),
+        (dist.InverseGamma(COLUMN, ROW), (2, 3), ()),
+        (dist.VonMises(COLUMN, ROW), (2, 3), ()),
+        (dist.PowerLaw(COLUMN, 1, ROW), (2, 3), ()),
+        (dist.Binomial(ROW, logits=COLUMN), (2, 3), ()),
+        (dist.NegativeBinomial(ROW, logits=COLUMN), (2, 3), ()),
+        (dist.Categorical(logits=COLUMN * ROW).expand((3, 2)), (3, 2), ()),
+        (dist.TruncatedDistribution(dist.Poisson(COLUMN), high=ROW), (2, 3), ()),
+        (dist.MixtureSameFamily(HALVES, dist.Normal(COLUMN.T, ROW[:, None])), (3,), ()),
         (dist.Poisson(ROW).expand((2, 3)), (2, 3), ()),
         (dist.Bernoulli(logits=COLUMN).mask(ROW > 3), (2, 3), ()),
         (dist.Dirichlet(ROW).expand(2), (2,), (3,)),
@@ -89,6 +100,20 @@ def test_masked_values_reach_neither_value_nor_gradient(make, y, peer, slope, ru
         (lambda a: dist.Beta(2, a / 2), "concentration0"),
         (dist.Poisson, "rate"),
         (dist.Bernoulli, "probs"),
+        (dist.Chi2, "^Chi2's df"),
+        (lambda a: dist.InverseGamma(a / 2), "concentration"),
+        (lambda a: dist.Laplace(0, a), "scale"),
+        (lambda a: dist.Weibull(1, a), "concentration"),
+        (lambda a: dist.VonMises(0, a), "concentration"),
+        (lambda a: dist.LogUniform(a, 2), "ends above 0"),
+        (lambda a: dist.PowerLaw(a, 0, 2), "alpha > -1"),
+        (lambda a: dist.Binomial(a, 0.5), "total_count"),
+        (lambda a: dist.Geometric(a + 1, start=0), r"probs must be in \(0, 1\]"),
+        (lambda a: dist.NegativeBinomial(2, -a), r"probs must be in \[0, 1\)"),
+        (lambda a: dist.Categorical([a, 1 - a]), "probs"),
+        (lambda a: dist.TruncatedDistribution(dist.Gamma(a), 0, 2), "concentration"),
+        (lambda a: dist.Censored(dist.Normal(), 0, a), "low must be below high"),
+        (lambda a: dist.MixtureSameFamily(HALVES, dist.Exponential([1, a])), "rate"),
     ],
 )
 def test_an_invalid_parameter_raises_or_when_traced_gives_nan(make, message, run):
@@ -97,7 +122,7 @@ def test_an_invalid_parameter_raises_or_when_traced_gives_nan(make, message, run
 
     def answers(a):
         law = make(a)
-        return law.log_prob(0.0), law.log_prob(1.0), law.mean, law.variance
+        return law.log_prob(0.0), law.log_prob(1.0), law.mean, law.cdf(0.5)
 
     assert np.isnan(run(answers, -1.0)).all()
 
@@ -121,7 +146,12 @@ def test_an_invalid_traced_scale_spoils_draws_tails_and_quantiles(run):
         (lambda: dist.Uniform(0, np.inf), ValueError, "dist.Flat"),
         (lambda: dist.Flat([0, -np.inf]), ValueError, "all finite or all infinite"),
         (lambda: dist.Flat().sample(0), TypeError, "improper"),
-        (lambda: dist.Flat().mean, NotImplementedError, "Flat has no mean"),
+        (lambda: dist.Flat().mean, NotImplementedError, "Flat has no"),
+        (lambda: dist.Uniform().fisher_information(), NotImplementedError, "only its support"),
+        (lambda: dist.Geometric(0.5), TypeError, "start=1 to count the trials"),
+        (lambda: dist.Binomial(2.5, 0.5), ValueError, "total_count must be in the whole"),
+        (lambda: dist.Categorical([0.5, 0.6]), ValueError, "sum to 1"),
+        (lambda: dist.Dirichlet([1, 2]).cdf([0.5, 0.5]), NotImplementedError, "no cdf"),
         (dist.Bernoulli, TypeError, "either probs or logits"),
     ],
 )
@@ -136,25 +166,42 @@ class Rayleigh(dist.Distribution):
     scale: float
 
     def _log_prob(self, x):
-        return jnp.log(x / self.scale**2) + self._log_sf(x)
+        return jnp.log(x / self.scale**2) - 0.5 * (x / self.scale) ** 2
 
-    def _sample(self, key, shape):
-        return self.scale * jnp.sqrt(2 * jax.random.exponential(key, shape))
-
-    def _log_sf(self, x):
-        return -0.5 * (x / self.scale) ** 2
-
-    def _log_cdf(self, x):
-        return jax.nn.log1mexp(-self._log_sf(x))
+    def _log_tails(self, x):
+        hazard = 0.5 * (x / self.scale) ** 2
+        return jax.nn.log1mexp(hazard), -hazard
 
 
 def test_a_users_subclass_gains_the_whole_protocol(run):
     peer, x = stats.rayleigh(scale=2), np.array([-1, 0.5, 3])
     found = run(lambda law: (law.expand(3).log_prob(x), law.cdf(x), law.isf(0.2)), Rayleigh(2.0))
     assert_allclose(np.hstack(found), np.hstack([peer.logpdf(x), peer.cdf(x), peer.isf(0.2)]), 1e-9)
+    mean, entropy, draws = run(lambda law: (law.mean, law.entropy(), law.sample(0, 999)), Rayleigh(2.0))
+    assert_allclose([mean, entropy], [peer.mean(), peer.entropy()], 1e-9)
+    assert stats.kstest(draws, peer.cdf).pvalue > 1e-4
     assert np.isnan(run(lambda scale: Rayleigh(scale).log_prob(1.0), -2.0))
     with pytest.raises(ValueError, match="Rayleigh's scale"):
         Rayleigh(-2.0)
+
+
+def test_a_users_class_sees_a_changed_global():
+    stretch = [1.0]
+
+    class Stretched(dist.Exponential):
+        def _log_prob(self, x):
+            return super()._log_prob(x / stretch[0]) - np.log(stretch[0])
+
+    law = Stretched().expand(1)
+    assert_allclose(law.log_prob(1.0), -1)
+    stretch[0] = 2.0
+    assert_allclose(law.log_prob(1.0), stats.expon(scale=2).logpdf(1))
+
+
+def test_input_as_people_have_it():
+    law, peer = dist.Gamma(pd.Series([1, 2]), np.float32(1)), stats.gamma([1, 2])
+    for x in [1, 2], (1, 2), pd.Series([1, 2]), np.array([1, 2], np.float32), jnp.array([1, 2]):
+        assert_allclose(law.log_prob(value=x), peer.logpdf([1, 2]), 1e-13)
 
 
 def test_importing_makes_no_array_and_constructing_compiles_nothing(pytestconfig):

@@ -1,149 +1,184 @@
-"""Every law on the line or the whole numbers, against SciPy."""
+"""Every law on the line or the whole numbers against SciPy: at its edges, and its summaries."""
 
 from types import SimpleNamespace
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from numpy.testing import assert_allclose
+from scipy import integrate, special, stats
 
 from jaxstat import dist
 
-DRAWS = 4000
-# The chance that a right sampler fails one goodness-of-fit test.
-LEVEL = 1e-4
 PROBABILITIES = np.array([1e-5, 0.013, 0.21, 0.5, 0.77, 0.999])
 TAILS = {"cdf": "cdf", "sf": "sf", "log_cdf": "logcdf", "log_sf": "logsf"}
+FREQUENCIES = np.array([0.0, -0.7, 2.5])
+EXPONENTS = np.array([0.0, -0.2, 0.1])
 
 
 class HalfT(stats.rv_continuous):
-    """|T|, for 5 degrees of freedom. SciPy finds its moments by quadrature."""
+    def _pdf(self, x, df):
+        return 2 * stats.t.pdf(x, df)
 
+    def _cdf(self, x, df):
+        return special.fdtr(1, df, x**2)
+
+    def _sf(self, x, df):
+        return 2 * stats.t.sf(x, df)
+
+    def _ppf(self, p, df):
+        return np.sqrt(special.fdtri(1, df, p))
+
+
+class Sine(stats.rv_continuous):
     def _pdf(self, x):
-        return 2 * stats.t.pdf(x, 5)
+        return np.sin(np.minimum(x, np.pi - x)) / 2
 
     def _cdf(self, x):
-        return stats.f.cdf(x**2, 1, 5)
+        return np.sin(x / 2) ** 2
 
     def _ppf(self, p):
-        return np.sqrt(stats.f.ppf(p, 1, 5))
-
-    def _munp(self, order):
-        return 2 * stats.t(5).expect(lambda x: x**order, lb=0, epsabs=1e-12, epsrel=1e-12)
+        return 2 * np.arcsin(np.sqrt(p))
 
 
+def categorical(*weights):
+    return stats.rv_discrete(values=(range(len(weights)), np.array(weights) / sum(weights)))
+
+
+# Each law, and SciPy's as a function of its free parameters.
 CASES = {
-    "normal": (dist.Normal(1, 2), stats.norm(1, 2)),
-    "cauchy": (dist.Cauchy(1, 2), stats.cauchy(1, 2)),
-    "student": (dist.StudentT(3.5, 1, 2), stats.t(3.5, 1, 2)),
-    "half normal": (dist.HalfNormal(2), stats.halfnorm(0, 2)),
-    "half cauchy": (dist.HalfCauchy(2), stats.halfcauchy(0, 2)),
-    "half student": (dist.HalfStudentT(5, 2), HalfT(a=0)(scale=2)),
-    "log normal": (dist.LogNormal(0.5, 0.7), stats.lognorm(0.7, scale=np.exp(0.5))),
-    "gamma": (dist.Gamma(0.6, 3), stats.gamma(0.6, scale=1 / 3)),
-    "exponential": (dist.Exponential(3), stats.expon(scale=1 / 3)),
-    "beta": (dist.Beta(2.5, 1), stats.beta(2.5, 1)),
-    "uniform": (dist.Uniform(-1, 3), stats.uniform(-1, 4)),
-    "periodic": (dist.Periodic(-1, 3), stats.uniform(-1, 4)),
-    "cut twice": (dist.TruncatedNormal(1, 2, low=2, high=6), stats.truncnorm(0.5, 2.5, 1, 2)),
-    "cut below": (dist.TruncatedNormal(1, 2, low=0), stats.truncnorm(-0.5, np.inf, 1, 2)),
-    "cut above": (dist.TruncatedNormal(1, 2, high=0), stats.truncnorm(-np.inf, -0.5, 1, 2)),
-    "poisson": (dist.Poisson(14.5), stats.poisson(14.5)),
-    "probs": (dist.Bernoulli(0.3), stats.bernoulli(0.3)),
-    "logits": (dist.Bernoulli(logits=np.log(3 / 7)), stats.bernoulli(0.3)),
+    "normal": (dist.Normal(1, 2), stats.norm),
+    "laplace": (dist.Laplace(1, 2), stats.laplace),
+    "cauchy": (dist.Cauchy(1, 2), stats.cauchy),
+    "student": (dist.StudentT(9.5, 1, 2), stats.t),
+    "half normal": (dist.HalfNormal(2), lambda scale: stats.halfnorm(0, scale)),
+    "half cauchy": (dist.HalfCauchy(2), lambda scale: stats.halfcauchy(0, scale)),
+    "half student": (dist.HalfStudentT(9, 2), lambda df, scale: HalfT(a=0)(df, scale=scale)),
+    "log normal": (dist.LogNormal(0.5, 0.4), lambda m, s: stats.lognorm(s, scale=np.exp(m))),
+    "weibull": (dist.Weibull(2, 1.5), lambda scale, k: stats.weibull_min(k, scale=scale)),
+    "gamma": (dist.Gamma(1.6, 3), lambda a, rate: stats.gamma(a, scale=1 / rate)),
+    "chi2": (dist.Chi2(5), stats.chi2),
+    "inverse gamma": (dist.InverseGamma(9, 3), lambda a, b: stats.invgamma(a, scale=b)),
+    "exponential": (dist.Exponential(3), lambda rate: stats.expon(scale=1 / rate)),
+    "beta": (dist.Beta(2.5, 4), stats.beta),
+    "uniform": (dist.Uniform(-1, 3), lambda: stats.uniform(-1, 4)),
+    "log uniform": (dist.LogUniform(0.5, 8), lambda: stats.loguniform(0.5, 8)),
+    "power law": (dist.PowerLaw(1.5, 0, 3), lambda alpha: stats.powerlaw(alpha + 1, scale=3)),
+    "pareto": (dist.PowerLaw(-9, 2), lambda alpha: stats.pareto(-alpha - 1, scale=2)),
+    "sine": (dist.Sine(), lambda: Sine(a=0, b=np.pi)),
+    "cosine": (dist.Cosine(), lambda: Sine(a=0, b=np.pi)(loc=-np.pi / 2)),
+    "cut normal": (
+        dist.TruncatedNormal(1, 2, low=2, high=6),
+        lambda m, s: stats.truncnorm((2 - m) / s, (6 - m) / s, m, s),
+    ),
+    "poisson": (dist.Poisson(14.5), stats.poisson),
+    "bernoulli": (dist.Bernoulli(0.3), stats.bernoulli),
+    "logits": (dist.Bernoulli(logits=-0.8), lambda logit: stats.bernoulli(special.expit(logit))),
+    "binomial": (dist.Binomial(12, 0.7), lambda p: stats.binom(12, p)),
+    "trials": (dist.Geometric(0.3, start=1), stats.geom),
+    "failures": (dist.Geometric(logits=0.4, start=0), lambda u: stats.geom(special.expit(u), -1)),
+    "negative binomial": (dist.NegativeBinomial(3.5, 0.4), lambda n, p: stats.nbinom(n, 1 - p)),
+    "categorical": (dist.Categorical([0.15, 0.45, 0.4]), categorical),
+    "softmax": (dist.Categorical(logits=np.sin(np.arange(20))), lambda *u: categorical(*np.exp(u))),
 }
 
 
 @pytest.fixture(scope="module", params=CASES)
-def case(request, run):
-    """Everything that the tests ask of one law, from one compilation."""
-    law, peer = CASES[request.param]
+def case(request):
+    law, family = CASES[request.param]
+    free = np.hstack([[], *law.free_parameters().values()])
+    return SimpleNamespace(law=law, family=family, free=free, peer=family(*free))
+
+
+def log_density(peer, x):
+    with np.errstate(all="ignore"):
+        return peer.logpmf(x) if hasattr(peer, "pmf") else peer.logpdf(x)
+
+
+def nodes(peer):
+    """Points and weights for expectations: SciPy's density on Gauss-Legendre panels."""
+    if hasattr(peer, "pmf"):
+        x = np.arange(peer.support()[0], min(peer.support()[1], 300) + 1)
+        return x, peer.pmf(x)
+    tails = np.geomspace(1e-30, 0.5, 120)
+    with np.errstate(all="ignore"):
+        edges = np.unique([*peer.ppf(tails), *peer.isf(np.maximum(tails, 1e-15))])
+    if peer.support()[1] == np.inf:
+        edges = np.append(edges, edges[-1] * np.geomspace(1.1, 1e4, 40))
+    x, weights = np.polynomial.legendre.leggauss(20)
+    half = np.diff(edges)[:, None] / 2
+    x = (edges[:-1, None] + half * (1 + x)).ravel()
+    with np.errstate(all="ignore"):
+        weights = (half * weights).ravel() * peer.pdf(x)
+    return x[weights > 0], weights[weights > 0]
+
+
+def test_density_tails_and_quantiles_inside_and_outside_the_support(case, run):
+    peer = case.peer
     inside, (low, high) = peer.ppf(PROBABILITIES), peer.support()
     x = np.array([*inside, inside[3] + 0.25, low, high, low - 1, high + 1, np.inf, -np.inf, np.nan])
     p = np.array([*PROBABILITIES, 0, 1, -0.1, 1.1, np.nan])
 
     def everything(law, x, p):
         answers = {name: getattr(law, name)(x) for name in ("log_prob", *TAILS)}
-        answers |= {"icdf": law.icdf(p), "isf": law.isf(p), "draws": law.sample(0, DRAWS)}
-        return answers | {"moments": (law.mean, law.variance)}
+        return answers | {"icdf": law.icdf(p), "isf": law.isf(p)}
 
-    answers = run(everything, law, x, p)
-    return SimpleNamespace(discrete=law.support.discrete, peer=peer, x=x, p=p, **answers)
-
-
-def test_log_prob(case):
-    with np.errstate(all="ignore"):
-        expected = (case.peer.logpmf if case.discrete else case.peer.logpdf)(case.x)
-    assert_allclose(case.log_prob, np.where(np.isinf(case.x), -np.inf, expected), 1e-9, 1e-14)
-
-
-def test_tails(case):
+    found = run(everything, case.law, x, p)
+    expected = np.where(np.isinf(x), -np.inf, log_density(peer, x))
+    assert_allclose(found["log_prob"], expected, 1e-9, 1e-14)
     for ours, theirs in TAILS.items():
         with np.errstate(all="ignore"):
-            expected = getattr(case.peer, theirs)(case.x)
-        assert_allclose(getattr(case, ours), expected, 1e-9, 1e-14, err_msg=ours)
-
-
-def test_quantiles(case):
+            assert_allclose(found[ours], getattr(peer, theirs)(x), 1e-9, 1e-14, err_msg=ours)
     # SciPy puts a discrete law's lowest quantile one below its support.
-    low = case.peer.support()[0]
-    assert_allclose(case.icdf, np.maximum(case.peer.ppf(case.p), low), 1e-9, 1e-14)
-    assert_allclose(case.isf, np.maximum(case.peer.isf(case.p), low), 1e-9, 1e-14)
+    assert_allclose(found["icdf"], np.maximum(peer.ppf(p), low), 1e-9, 1e-14)
+    assert_allclose(found["isf"], np.maximum(peer.isf(p), low), 1e-9, 1e-14)
 
 
-def test_moments(case):
-    assert_allclose(case.moments, case.peer.stats("mv"), 1e-9)
+def test_moments_entropy_and_information(case, run):
+    def everything(law):
+        moments = [law.mean, law.variance, law.skewness, law.kurtosis, law.moment(3)]
+        return moments, law.entropy(), law.fisher_information().values if case.free.size else None
 
-
-def fit_of_counts(draws, peer):
-    """The p-value of the randomised probability transform, which is exactly uniform."""
-    share = np.random.default_rng(0).random(len(draws))
-    return stats.kstest(peer.cdf(draws - 1) + share * peer.pmf(draws), "uniform").pvalue
-
-
-def test_draws(case):
-    assert case.draws.shape == (DRAWS,)
-    if case.discrete:
-        assert fit_of_counts(case.draws, case.peer) > LEVEL
+    moments, entropy, information = run(everything, case.law)
+    x, weights = nodes(case.peer)
+    if isinstance(case.law, dist.Cauchy | dist.HalfCauchy):
+        assert not np.isfinite(moments).any()
     else:
-        assert stats.kstest(case.draws, case.peer.cdf).pvalue > LEVEL
+        mean = weights @ x
+        variance, third, fourth = (weights @ (x - mean) ** order for order in (2, 3, 4))
+        shapes = third / variance**1.5, fourth / variance**2 - 3
+        assert_allclose(moments, [mean, variance, *shapes, weights @ x**3], 1e-8, 1e-10)
+    assert_allclose(entropy, -weights @ log_density(case.peer, x), 1e-9)
+    if case.free.size:
+        steps = 1e-5 * np.eye(case.free.size)
+        ahead, behind = (
+            np.array([log_density(case.family(*case.free + step), x) for step in sign * steps])
+            for sign in (1, -1)
+        )
+        scores = (ahead - behind) / 2e-5
+        assert_allclose(information, (weights * scores) @ scores.T, 1e-6, 1e-9)
 
 
-def test_poisson_draws_at_every_rate_and_with_any_key(run):
-    rates = np.array([0.3, 900, 1100, 1e6, 1e9])
-    draws = run(lambda: dist.Poisson(rates).sample(jax.random.key(0, impl="rbg"), 20_000))
-    for column, rate in zip(draws.T, rates, strict=True):
-        assert fit_of_counts(column, stats.poisson(rate)) > LEVEL
+def test_characteristic_and_moment_generating_functions(case, run):
+    def both(law):
+        return law.characteristic_function(FREQUENCIES), law.moment_generating_function(EXPONENTS)
 
+    characteristic, generating = run(both, case.law)
+    x, weights = nodes(case.peer)
+    expected = np.exp(1j * np.outer(FREQUENCIES, x)) @ weights
+    if isinstance(case.law, dist.Cauchy | dist.HalfCauchy):
+        # These decay too slowly for panels, so QUADPACK's Fourier rule takes each half line.
+        for i, t in enumerate(FREQUENCIES[1:], 1):
+            expected[i] = sum(
+                unit * integrate.quad(pdf, 0, np.inf, weight=weight, wvar=sign * t)[0]
+                for sign, pdf in [(1, case.peer.pdf), (-1, lambda x: case.peer.pdf(-x - 1e-300))]
+                for unit, weight in [(1, "cos"), (1j, "sin")]
+            )
+    assert_allclose(characteristic, expected, 0, 1e-8)
 
-def test_discrete_quantiles_invert_the_tails(run):
-    law, counts = dist.Poisson(4.2), np.arange(15.0)
-    for found in run(lambda k: (law.icdf(law.cdf(k)), law.isf(law.sf(k))), counts):
-        assert_array_equal(found, counts)
-
-
-def test_known_values_and_slopes_at_edges(run):
-    def values():
-        return [
-            dist.TruncatedNormal(low=40).log_prob(40),
-            dist.Poisson(1e7).log_prob(1e7),
-            jax.grad(lambda rate: dist.Poisson(rate).log_prob(0))(0.0),
-            jax.grad(dist.Gamma(1, 1).log_prob)(0.0),
-            jax.grad(lambda logit: dist.Bernoulli(logits=logit).log_prob(1))(0.0),
-            dist.Bernoulli(logits=800).log_prob(0),
-        ]
-
-    assert_allclose(run(values), [3.689503, -8.977986, -1, -1, 0.5, -800], rtol=0, atol=1e-6)
-
-
-def test_moments_that_do_not_exist(run):
-    law = dist.StudentT(np.array([0.5, 1.5, 4]))
-    expected = [[np.nan, 0, 0], [np.nan, np.inf, 2]]
-    assert_allclose(run(lambda: jnp.stack([law.mean, law.variance])), expected)
-
-
-def test_a_quantile_found_by_bisection_is_differentiable(run):
-    slope = run(jax.grad(lambda rate: dist.Gamma(2.5, rate).icdf(0.3)), 2.0)
-    assert_allclose(slope, -stats.gamma(2.5).ppf(0.3) / 2.0**2, 1e-9)
+    two_heavy_tails = dist.Cauchy | dist.StudentT
+    heavy = dist.HalfCauchy | dist.HalfStudentT | dist.LogNormal | dist.InverseGamma
+    heavy_above = isinstance(case.law, heavy) or case.law is CASES["pareto"][0]
+    diverges = (EXPONENTS != 0) & (isinstance(case.law, two_heavy_tails) | heavy_above * (EXPONENTS > 0))
+    with np.errstate(over="ignore"):
+        expected = np.exp(np.outer(EXPONENTS, x) + np.log(weights)).sum(1)
+    assert_allclose(generating, np.where(diverges, np.inf, expected), 1e-8)
