@@ -180,19 +180,7 @@ class Distribution(Tails):
         """`expect`, for a function that differs over a batch of this larger shape."""
         if shape == self.batch_shape:
             return self.expect(function)
-        batch = (1,) * (len(shape) - len(self.batch_shape)) + self.batch_shape
-        new = [axis for axis, size in enumerate(batch) if size != shape[axis]]
-        last = list(range(-len(new), 0))
-
-        def widened(x: Array) -> Array:
-            values = function(jnp.broadcast_to(x.reshape(-1, *batch), (len(x), *shape)))
-            values = jnp.moveaxis(values, [axis + 1 for axis in new], last)
-            return values.reshape(x.shape + values.shape[1 + len(shape) - len(new) :])
-
-        found = self.expect(widened)
-        kept = [size for axis, size in enumerate(shape) if axis not in new]
-        found = found.reshape(*kept, *found.shape[len(self.batch_shape) :])
-        return jnp.moveaxis(found, last, new)
+        return quadrature.integrate(self, function, shape).resolved()
 
     @compiled
     def _raw_moment(self, *, order: int) -> Array:

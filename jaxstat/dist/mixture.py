@@ -33,10 +33,6 @@ class _Mixture(Distribution):
         With ``events``, that axis comes before the event's in the results.
         """
 
-    @abc.abstractmethod
-    def _expect_each(self, function: Callable[[Array], Array]) -> Array:
-        """The components' expectations, stacked on a first axis."""
-
     def _check_size(self, size: int) -> None:
         if not isinstance(self.mixing, Categorical):
             raise TypeError(f"A mixture's weights must be a dist.Categorical, not {self.mixing!r}.")
@@ -54,11 +50,6 @@ class _Mixture(Distribution):
         """The probability that each component, along the last axis, gave this value."""
         logs = self._each(lambda law, x: law.log_prob(x), as_float(value))
         return jax.nn.softmax(logs + self.mixing._log_weights())
-
-    @broadcasting
-    def expect(self, function: Callable[[Array], Array]) -> Array:
-        weights = jnp.broadcast_to(self.mixing._weights(), (*self.batch_shape, self.mixing.size))
-        return weighted_sum(jnp.moveaxis(weights, -1, 0), self._expect_each(function))
 
     def typical(self, offset: Array) -> Array:
         if self.event_shape:
@@ -178,12 +169,6 @@ class MixtureSameFamily(_Mixture):
         axis = -1 - len(self.event_shape)
         return method(self.components, *(jnp.expand_dims(x, axis) for x in arguments))
 
-    def _expect_each(self, function: Callable[[Array], Array]) -> Array:
-        axis = len(self.batch_shape)
-        each = jax.vmap(function, in_axes=-1, out_axes=axis + 1)
-        found = self.components._expect_over(each, (*self.batch_shape, self.mixing.size))
-        return jnp.moveaxis(found, axis, 0)
-
     def _sample_each(self, key: PRNGKeyArray, shape: Shape) -> Array:
         return self.components._sample(key, (*shape, self.mixing.size))
 
@@ -239,9 +224,6 @@ class MixtureGeneral(_Mixture):
             return jnp.stack(jnp.broadcast_arrays(*results), -1 - events * len(self.event_shape))
 
         return jax.tree.map(stacked, *(method(law, *arguments) for law in self.components))
-
-    def _expect_each(self, function: Callable[[Array], Array]) -> Array:
-        return jnp.stack([law._expect_over(function, self.batch_shape) for law in self.components])
 
     def _sample_each(self, key: PRNGKeyArray, shape: Shape) -> Array:
         keys = zip(variates.split(key, self.mixing.size), self.components, strict=True)

@@ -45,15 +45,17 @@ def halley(
         point = search.point
         log_tails, log_density, density_slope = local(point)
         excess = tail_excess(log_tails, below, above)
-        slope = jnp.exp(log_density - jnp.where(lower, *log_tails))
+        log_tail = jnp.where(lower, *log_tails)
+        # Between two vast logs, the difference is only rounding.
+        slope = jnp.exp(jnp.where(eps * log_tail > -0.01, log_density - log_tail, jnp.nan))
         newton = -excess / slope
         bend = 0.5 * newton * (density_slope - jnp.where(lower, slope, -slope))
-        change = newton / (1 + jnp.maximum(bend, -0.5))
+        change = newton / (1 + jnp.clip(bend, -0.5, 10))
         low = jnp.where(excess < 0, point, search.low)
         high = jnp.where(excess > 0, point, search.high)
         # The error after a step is about the cube of the one before it.
         close = jnp.maximum(jnp.abs(excess), jnp.abs(bend)) < 2 * eps ** (1 / 3)
-        close |= jnp.abs(change) <= eps * jnp.abs(point)
+        close |= jnp.abs(newton) <= eps * jnp.abs(point)
         useful = (low < point + change) & (point + change < high)
         useful &= jnp.abs(change) < 0.9 * search.stride
         moved = jnp.where(close | useful, point + change, _middle(low, high))
