@@ -44,6 +44,9 @@ def quantile_error(law: Exact, x: float, probability: float, upper: bool) -> flo
         return 1 - ratio if upper else ratio - 1
 
     if law.discrete and x < LAST_WHOLE:
+        # As in SciPy, the count before is the answer if its tail rounds to the probability.
+        if probability > 0.5 and 0 < -excess(x) * target <= 2.0**-54:
+            return float(max(-excess(x + 1), 0))
         return float(max(excess(x - 1), -excess(x), 0))
 
     if not law.discrete and law.low < x < law.high and abs(x) > TINY:

@@ -37,13 +37,13 @@ class Half(Derived):
         return self.base._log_prob(x) - LOG_HALF
 
     def _log_tails(self, x: Array) -> Pair:
-        return self.base._magnitude_log_tails(self.base._standardized(x))
+        return self.base._distance_log_tails(x)
 
     def _tails(self, x: Array) -> Pair:
-        return self.base._magnitude_tails(self.base._standardized(x))
+        return self.base._distance_tails(x)
 
     def _inverse(self, below: Array, above: Array) -> Array:
-        return self.scale * self.base._magnitude(below, above)
+        return self.base._distance(below, above)
 
     def _moment(self, order: int) -> AnyArray:
         return self.scale**order * self.base._magnitude_moment(order)

@@ -20,27 +20,32 @@ _MOST_PROBES = 2200
 
 
 def root(law: "Tails", below: Array, above: Array) -> Array:
-    """A continuous law's quantile, sought in coordinates that span every order of magnitude."""
-    support = law.support
+    """A continuous law's quantile."""
+    low, high = law.support.bounds()
 
-    def placed(u: Array) -> tuple[Array, Array]:
-        if support.unbounded:
-            return jnp.sinh(u), jnp.logaddexp(u, -u) - math.log(2)
-        return support.constrain(support.direction * u)
+    def lever(x: Array) -> tuple[Array, Array]:
+        """The point that x is stepped towards or away from by factors, and the offset from it.
 
-    def log_density(u: Array) -> Array:
-        x, log_jacobian = placed(u)
-        return law._log_prob(x) + log_jacobian
+        That is the nearer end, or a point by the origin, so a tail that is a power takes one step.
+        """
+        end, origin = jnp.where(x - low < high - x, low, high), jnp.where(x < 0, 1.0, -1.0)
+        pivot = jnp.where(jnp.abs(x - end) < 100 * jnp.abs(x - origin), end, origin)
+        return pivot, x - pivot
 
-    def local(u: Array) -> Local:
-        return law._whole_log_tails(placed(u)[0]), *jax.jvp(log_density, (u,), (jnp.ones_like(u),))
+    def local(x: Array) -> Local:
+        offset = lever(x)[1]
+        log_density, slope = jax.jvp(law._log_prob, (x,), (jnp.abs(offset),))
+        log_density += jnp.log(jnp.abs(offset))
+        return law._whole_log_tails(x), log_density, slope + jnp.sign(offset)
+
+    def move(x: Array, step: Array) -> Array:
+        pivot, offset = lever(x)
+        power = step * jnp.sign(offset)
+        return jnp.where(power < -1, pivot + offset * jnp.exp(power), x + offset * jnp.expm1(power))
 
     def search(below: Array, above: Array) -> Array:
-        x = jnp.broadcast_to(law._guess(below, above), below.shape)
-        guess = jnp.arcsinh(x) if support.unbounded else support.direction * support.unconstrain(x)
-        # Just past the largest float, so that a quantile beyond it is infinite.
-        reach = math.log(jnp.finfo(below.dtype).max) + 1
-        return placed(halley(local, below, above, guess, reach))[0]
+        guess = jnp.broadcast_to(law._guess(below, above), below.shape)
+        return halley(local, below, above, guess, (low, high), move)
 
     return implicit(
         lambda x: tail_excess(law._whole_log_tails(x), below, above),

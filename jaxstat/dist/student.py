@@ -16,7 +16,7 @@ from jaxstat.dist.symmetric import Symmetric
 from jaxstat.runtime.arrays import AnyArray, as_float
 from jaxstat.special.blocks import blockwise
 from jaxstat.special.derivatives import elementwise, slope
-from jaxstat.special.elementary import Chance, Pair, log1mexp, log1p_square, polynomial
+from jaxstat.special.elementary import Chance, Pair, log1mexp, log1p_square, log_ratio, polynomial
 from jaxstat.special.incomplete import beta_point
 from jaxstat.special.inverses import beta_logit_quantile
 from jaxstat.special.normal import normal_magnitude
@@ -34,13 +34,14 @@ class StudentT(Symmetric):
     def __init__(self, df: ArrayLike, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0):
         self.df, self.loc, self.scale = as_float(df), as_float(loc), as_float(scale)
 
-    def _standard_log_prob(self, z: Array) -> Array:
-        return _log_peak(self.df) - 0.5 * (self.df + 1) * log1p_square(z * jax.lax.rsqrt(self.df))
+    def _log_prob(self, x: Array) -> Array:
+        spread = log1p_square(x - self.loc, self.scale * jnp.sqrt(self.df))
+        return _log_peak(self.df) - jnp.log(self.scale) - 0.5 * (self.df + 1) * spread
 
-    def _magnitude_log_tails(self, z: Array) -> Pair:
-        return _magnitude_log_tails(self.df, z)
+    def _distance_log_tails(self, distance: Array) -> Pair:
+        return _distance_log_tails(self.df, distance, self.scale)
 
-    def _magnitude(self, within: Array, beyond: Array) -> Array:
+    def _distance(self, within: Array, beyond: Array) -> Array:
         df, centre = self.df, within == 0
         # The first terms of Hill's (1970) expansion about the normal law.
         z = normal_magnitude(within, beyond)
@@ -48,8 +49,8 @@ class StudentT(Symmetric):
         guess = jnp.log(jnp.expm1(z * z / (df - 0.5)))
         either_side = jnp.where(centre, 0.5, within), jnp.where(centre, 0.5, beyond)
         logit = beta_logit_quantile(as_float(0.5), 0.5 * df, *either_side, guess)
-        linear = 0.5 * within * jnp.exp(-_log_peak(df))
-        return jnp.where(centre, linear, jnp.exp(0.5 * (logit + jnp.log(df))))
+        linear = 0.5 * self.scale * within * jnp.exp(-_log_peak(df))
+        return jnp.where(centre, linear, jnp.exp(0.5 * (logit + jnp.log(df)) + jnp.log(self.scale)))
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
         # Bailey's (1994) polar method, which rejects nothing.
@@ -99,9 +100,10 @@ def _log_peak(df: AnyArray) -> Array:
 
 @elementwise
 @blockwise
-def _magnitude_log_tails(df: Array, z: Array) -> Pair:
+def _distance_log_tails(df: Array, distance: Array, scale: Array) -> Pair:
     """z^2 / (df + z^2) follows Beta(1/2, df / 2)."""
-    chance = Chance.of_logit(2 * jnp.log(z) - jnp.log(df))
+    z = distance / scale
+    chance = Chance.of_logit(2 * log_ratio(distance, scale) - jnp.log(df))
     within, beyond = beta_point(as_float(0.5), 0.5 * df, chance)[0]
     # The log of z has no slope at 0, so there the density is integrated directly.
     bend = z * z * (1 + 1 / df)

@@ -41,11 +41,6 @@ class Support(Module):
         """-1 if values fall as their coordinates rise, and otherwise 1."""
         return 1
 
-    @property
-    def unbounded(self) -> bool:
-        """Whether the set is the whole line."""
-        return False
-
     def cut(self, low: Any, high: Any) -> "Interval":
         """The part of a set of numbers that lies from ``low`` to ``high``."""
         raise TypeError(f"Only a set of numbers can be cut to an interval, not {self}.")
@@ -131,10 +126,6 @@ class Interval(Support):
     def _ordered(self) -> AnyArray:
         low, high = self.bounds()
         return low <= high if self.discrete else low < high
-
-    @property
-    def unbounded(self) -> bool:
-        return self.low is None and self.high is None
 
     def cut(self, low: Any, high: Any) -> "Interval":
         low, high = _bound(low, -np.inf), _bound(high, np.inf)

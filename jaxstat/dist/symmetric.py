@@ -29,7 +29,7 @@ from jaxstat.special.stirling import LOG_SQRT_TWO_PI
 class Symmetric(Distribution):
     """``loc + scale * Z`` for a standard law Z that is symmetric about 0.
 
-    A subclass describes the magnitude of Z, which gives this law and its half.
+    A subclass describes the distance from ``loc``, which gives this law and its half.
     """
 
     parameters: ClassVar[dict[str, Support]] = {"loc": Interval(), "scale": Positive()}
@@ -41,18 +41,15 @@ class Symmetric(Distribution):
         self.loc, self.scale = as_float(loc), as_float(scale)
 
     @abc.abstractmethod
-    def _standard_log_prob(self, z: Array) -> Array: ...
+    def _distance_log_tails(self, distance: Array) -> Pair:
+        """The log probabilities of being within this distance of ``loc``, and beyond it."""
+
+    def _distance_tails(self, distance: Array) -> Pair:
+        return jax.tree.map(jnp.exp, self._distance_log_tails(distance))
 
     @abc.abstractmethod
-    def _magnitude_log_tails(self, z: Array) -> Pair:
-        """log P(|Z| <= z) and log P(|Z| > z)."""
-
-    def _magnitude_tails(self, z: Array) -> Pair:
-        return jax.tree.map(jnp.exp, self._magnitude_log_tails(z))
-
-    @abc.abstractmethod
-    def _magnitude(self, within: Array, beyond: Array) -> Array:
-        """The quantile of |Z|."""
+    def _distance(self, within: Array, beyond: Array) -> Array:
+        """The quantile of that distance."""
 
     @abc.abstractmethod
     def _magnitude_moment(self, order: int) -> AnyArray:
@@ -61,32 +58,29 @@ class Symmetric(Distribution):
     def typical(self, offset: Array) -> Array:
         return self.loc + 1.5 * self.scale * offset
 
-    def _standardized(self, x: Array) -> Array:
+    def _scaled(self, distance: Array) -> Array:
         # One division for a shared scale, not one for each observation.
-        return (x - self.loc) * (1 / self.scale)
-
-    def _log_prob(self, x: Array) -> Array:
-        return self._standard_log_prob(self._standardized(x)) - jnp.log(self.scale)
+        return distance * (1 / self.scale)
 
     def _checked(self, log_density: Array) -> Array:
         return log_density
 
     def _log_tails(self, x: Array) -> Pair:
-        z = self._standardized(x)
-        outer = self._magnitude_log_tails(magnitude(z))[1] + LOG_HALF
+        return self._sided(x, self._distance_log_tails(magnitude(x - self.loc))[1])
+
+    def _sided(self, x: Array, log_beyond: Array) -> Pair:
+        lower, outer = x < self.loc, log_beyond + LOG_HALF
         inner = jnp.log1p(-jnp.exp(outer))
-        return jnp.where(z < 0, outer, inner), jnp.where(z < 0, inner, outer)
+        return jnp.where(lower, outer, inner), jnp.where(lower, inner, outer)
 
     def _tails(self, x: Array) -> Pair:
-        z = self._standardized(x)
-        outer = 0.5 * self._magnitude_tails(magnitude(z))[1]
-        return jnp.where(z < 0, outer, 1 - outer), jnp.where(z < 0, 1 - outer, outer)
+        lower, outer = x < self.loc, 0.5 * self._distance_tails(magnitude(x - self.loc))[1]
+        return jnp.where(lower, outer, 1 - outer), jnp.where(lower, 1 - outer, outer)
 
     def _inverse(self, below: Array, above: Array) -> Array:
         lower = below < above
         beyond = 2 * jnp.where(lower, below, above)
-        size = self._magnitude(1 - beyond, beyond)
-        return self.loc + jnp.where(lower, -self.scale, self.scale) * size
+        return self.loc + jnp.where(lower, -1, 1) * self._distance(1 - beyond, beyond)
 
     def _standard_moment(self, order: int) -> AnyArray:
         # An odd moment is 0 where it exists, and 0 times infinity is NaN.
@@ -121,20 +115,24 @@ class Normal(Symmetric):
         0.975
     """
 
-    def _standard_log_prob(self, z: Array) -> Array:
-        return -0.5 * jnp.square(z) - LOG_SQRT_TWO_PI
+    def _log_prob(self, x: Array) -> Array:
+        return -0.5 * jnp.square(self._scaled(x - self.loc)) - LOG_SQRT_TWO_PI - jnp.log(self.scale)
 
-    def _magnitude_tails(self, z: Array) -> Pair:
-        return erf(z * math.sqrt(0.5)), erfc(z * math.sqrt(0.5))
+    def _distance_tails(self, distance: Array) -> Pair:
+        t = self._scaled(distance) * math.sqrt(0.5)
+        return erf(t), erfc(t)
 
-    def _magnitude_log_tails(self, z: Array) -> Pair:
-        within, beyond = self._magnitude_tails(z)
-        near = z < 0.5
-        log_beyond = jnp.log1p(-jnp.where(near, within, 0))
-        return log_of(within, beyond), jnp.where(near, log_beyond, normal_log_beyond(z))
+    def _distance_log_tails(self, distance: Array) -> Pair:
+        z, (within, beyond) = self._scaled(distance), self._distance_tails(distance)
+        log_beyond = jnp.log1p(-jnp.where(z < 0.5, within, 0))
+        return log_of(within, beyond), jnp.where(z < 0.5, log_beyond, normal_log_beyond(z))
 
-    def _magnitude(self, within: Array, beyond: Array) -> Array:
-        return normal_magnitude(within, beyond)
+    def _log_tails(self, x: Array) -> Pair:
+        # This tail is at most 1/2, so it needs no second form near 0.
+        return self._sided(x, normal_log_beyond(self._scaled(magnitude(x - self.loc))))
+
+    def _distance(self, within: Array, beyond: Array) -> Array:
+        return self.scale * normal_magnitude(within, beyond)
 
     def _magnitude_moment(self, order: int) -> AnyArray:
         return math.prod(range(order - 1, 0, -2)) * math.sqrt(2 / math.pi) ** (order % 2)
@@ -152,14 +150,14 @@ class Normal(Symmetric):
 class Laplace(Symmetric):
     """The density exp(-|z|) / (2 scale), for z = (x - loc) / scale."""
 
-    def _standard_log_prob(self, z: Array) -> Array:
-        return LOG_HALF - jnp.abs(z)
+    def _log_prob(self, x: Array) -> Array:
+        return LOG_HALF - jnp.log(self.scale) - self._scaled(jnp.abs(x - self.loc))
 
-    def _magnitude_log_tails(self, z: Array) -> Pair:
-        return log1mexp(-z), -z
+    def _distance_log_tails(self, distance: Array) -> Pair:
+        return log1mexp(-self._scaled(distance)), -self._scaled(distance)
 
-    def _magnitude(self, within: Array, beyond: Array) -> Array:
-        return -jnp.log(beyond)
+    def _distance(self, within: Array, beyond: Array) -> Array:
+        return -self.scale * jnp.log(beyond)
 
     def _magnitude_moment(self, order: int) -> AnyArray:
         return float(math.factorial(order))
@@ -180,22 +178,24 @@ class Laplace(Symmetric):
 class Cauchy(Symmetric):
     """The density 1 / (pi scale (1 + z^2)), for z = (x - loc) / scale."""
 
-    def _standard_log_prob(self, z: Array) -> Array:
-        return -log1p_square(z) - math.log(math.pi)
+    def _log_prob(self, x: Array) -> Array:
+        return -log1p_square(x - self.loc, self.scale) - jnp.log(math.pi * self.scale)
 
-    def _magnitude_tails(self, z: Array) -> Pair:
-        far = z > 1
-        angle = jnp.arctan(jnp.where(far, 1 / jnp.where(far, z, 1), z)) * (2 / math.pi)
+    def _distance_tails(self, distance: Array) -> Pair:
+        far = distance > self.scale
+        tangent = jnp.where(far, self.scale, distance) / jnp.where(far, distance, self.scale)
+        angle = jnp.arctan(tangent) * (2 / math.pi)
         return jnp.where(far, 1 - angle, angle), jnp.where(far, angle, 1 - angle)
 
-    def _magnitude_log_tails(self, z: Array) -> Pair:
-        within, beyond = log_tails_of(*self._magnitude_tails(z))
-        # The same value, with a slope that does not underflow on the way.
-        far = z > 1e9
-        return within, jnp.where(far, math.log(2 / math.pi) - jnp.log(jnp.where(far, z, 1)), beyond)
+    def _distance_log_tails(self, distance: Array) -> Pair:
+        far = distance > 1e9 * self.scale
+        within = log_of(*self._distance_tails(distance))
+        beyond = log_of(*self._distance_tails(jnp.where(far, self.scale, distance))[::-1])
+        power = jnp.log(self.scale * (2 / math.pi)) - jnp.log(jnp.where(far, distance, 1))
+        return within, jnp.where(far, power, beyond)
 
-    def _magnitude(self, within: Array, beyond: Array) -> Array:
-        return jnp.sin(0.5 * math.pi * within) / jnp.sin(0.5 * math.pi * beyond)
+    def _distance(self, within: Array, beyond: Array) -> Array:
+        return self.scale * jnp.sin(0.5 * math.pi * within) / jnp.sin(0.5 * math.pi * beyond)
 
     def _magnitude_moment(self, order: int) -> AnyArray:
         return math.inf

@@ -101,12 +101,11 @@ class Tails(Density):
         p = jnp.broadcast_to(p, np.broadcast_shapes(p.shape, self.batch_shape))
         proper = (p > 0) & (p < 1)
         given = jnp.where(proper, p, 0.5)
-        other = 1 - given
+        inside = self._inverse(1 - given, given) if upper else self._inverse(given, 1 - given)
         if self.support.discrete:
-            # A probability near 1 stands for all that round to it.
-            half_step = jnp.where(given > 0.5, jnp.finfo(p.dtype).eps / 4, 0)
-            other += -half_step if upper else half_step
-        inside = self._inverse(other, given) if upper else self._inverse(given, other)
+            # Near 1 a tail is rounded, so the count before may have this very probability.
+            below, above = self._everywhere(self._tails, inside - 1, 0.0, 1.0)
+            inside -= (given > 0.5) & (above <= given if upper else below >= given)
         at_zero, at_one = self.support.bounds()[:: -1 if upper else 1]
         ends = jnp.where(p == 0, at_zero, jnp.where(p == 1, at_one, jnp.nan))
         return jnp.where(proper, inside, ends) + self._invalid()

@@ -38,11 +38,16 @@ def log_between(law: Distribution, low: AnyArray | None, high: AnyArray | None) 
     start = jnp.where(close, low, jax.lax.stop_gradient(law._possible()))
     width = jnp.where(close, high - low, 0)
     nodes, weights = legendre_rule(3).T.tolist()
-    first, middle, last = (law.log_prob(start + width * node) for node in nodes)
+    points = [start + width * node for node in nodes]
+    first, middle, last = map(law.log_prob, points)
     narrow = close & (jnp.abs(first - middle) + jnp.abs(last - middle) < _NARROW)
     first, middle, last = (jnp.where(narrow, log, 0) for log in (first, middle, last))
     mean = weights[1] + weights[0] * (jnp.exp(first - middle) + jnp.exp(last - middle))
-    direct = middle + jnp.log(jnp.where(narrow, width, 1) * mean)
+    # Far from 0 the nodes are rounded, which the slope between the outer two makes up for.
+    shift = 0.5 * width - sum(w * (x - start) for w, x in zip(weights, points, strict=True))
+    span = points[2] - points[0]
+    rounding = jax.lax.stop_gradient(jnp.where(span > 0, (last - first) * shift / span, 0))
+    direct = middle + rounding + jnp.log(jnp.where(narrow, width, 1) * mean)
     return jnp.where(narrow, direct, outer + log1mexp(jnp.where(narrow, -1, fall)))
 
 

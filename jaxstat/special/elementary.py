@@ -44,10 +44,14 @@ def quiet_log(x: AnyArray) -> Array:
     return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
 
 
-def log1p_square(x: Array) -> Array:
-    """log(1 + x^2), where the square may overflow."""
-    large = jnp.abs(x) > 1e17
-    return jnp.where(large, 2, 1) * jnp.log1p(x * jnp.where(large, jnp.sign(x), x))
+def log1p_square(x: Array, scale: AnyArray) -> Array:
+    """log(1 + (x / scale)^2), where the square or even the ratio may overflow."""
+    limits, inverse = jnp.finfo(x.dtype), 1 / scale
+    limit = 0.5 * math.sqrt(limits.max)
+    large, shrink = jnp.abs(x) * inverse > limit, 4 / (float(limits.eps) * limit)
+    z = x * jnp.where(large, shrink * inverse, inverse)
+    log = jnp.log1p(z * jnp.where(large, jnp.sign(x), z))
+    return jnp.where(large, 2 * (log - math.log(shrink)), log)
 
 
 def log_ratio(a: AnyArray, b: AnyArray) -> Array:

@@ -12,8 +12,6 @@ from jaxstat.special.normal import normal_quantile
 from jaxstat.special.roots import Local, halley, implicit, tail_excess
 from jaxstat.special.stirling import log_beta
 
-_REACH = 1e18
-
 
 @elementwise
 @blockwise
@@ -42,7 +40,7 @@ def _gamma_search(a: Array, below: Array, above: Array) -> Array:
         x = jnp.exp(log_x)
         return *gamma_point(a, x, log_x), a - x
 
-    return halley(local, below, above, jnp.maximum(least + jnp.exp(least) / (a + 1), bulk), _REACH)
+    return halley(local, below, above, jnp.maximum(least + jnp.exp(least) / (a + 1), bulk))
 
 
 def _paulson(a: Array, b: Array, z: Array) -> Array:
@@ -78,4 +76,4 @@ def _beta_search(a: Array, b: Array, below: Array, above: Array, guess: Array) -
         chance = Chance.of_logit(logit)
         return *beta_point(a, b, chance), a * chance.q - b * chance.p
 
-    return halley(local, below, above, jnp.clip(guess, least, most), _REACH)
+    return halley(local, below, above, jnp.clip(guess, least, most))

@@ -1,5 +1,6 @@
 """Where a law's tail reaches a probability, for every element of an array at once."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,19 +8,20 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxstat.runtime.arrays import AnyArray
 from jaxstat.special.elementary import Pair
 
 # A point's log tails, its log density, and the slope of that.
 Local = tuple[Pair, Array, Array]
 
-_MOST_STEPS = 200
+_MOST_STEPS = 400
 
 
 class _Search(NamedTuple):
     point: Array
     low: Array
     high: Array
-    # The length of the last step, which is 0 once an element is settled.
+    # The length of the last step: infinite after a halving, and 0 once an element is settled.
     stride: Array
     steps: int | Array
 
@@ -32,11 +34,19 @@ def tail_excess(log_tails: Pair, below: Array, above: Array) -> Array:
 
 
 def halley(
-    local: Callable[[Array], Local], below: Array, above: Array, guess: Array, reach: float
+    local: Callable[[Array], Local],
+    below: Array,
+    above: Array,
+    guess: Array,
+    ends: tuple[AnyArray, AnyArray] = (-math.inf, math.inf),
+    move: Callable[[Array, Array], Array] = jnp.add,
 ) -> Array:
-    """The point within ``reach`` of 0 that has these two probabilities either side of it.
+    """The point between the ``ends`` that has these two probabilities either side of it.
 
     It takes Halley's steps on the log tail, and halves a bracket when they leave it or stall.
+
+    Args:
+        move: adds a step to a point, in the coordinate whose density ``local`` gives there.
     """
     eps = jnp.finfo(guess.dtype).eps
     lower = below < above
@@ -50,34 +60,39 @@ def halley(
         slope = jnp.exp(jnp.where(eps * log_tail > -0.01, log_density - log_tail, jnp.nan))
         newton = -excess / slope
         bend = 0.5 * newton * (density_slope - jnp.where(lower, slope, -slope))
-        change = newton / (1 + jnp.clip(bend, -0.5, 10))
+        change = newton / (1 + jnp.clip(bend, -0.5, 1))
+        stepped = move(point, change)
         low = jnp.where(excess < 0, point, search.low)
         high = jnp.where(excess > 0, point, search.high)
         # The error after a step is about the cube of the one before it.
         close = jnp.maximum(jnp.abs(excess), jnp.abs(bend)) < 2 * eps ** (1 / 3)
-        close |= jnp.abs(newton) <= eps * jnp.abs(point)
-        useful = (low < point + change) & (point + change < high)
-        useful &= jnp.abs(change) < 0.9 * search.stride
-        moved = jnp.where(close | useful, point + change, _middle(low, high))
-        moved = jnp.where((search.stride > 0) & (excess != 0), moved, point)
-        narrow = high - low <= 4 * eps * jnp.abs(point)
-        stride = jnp.where(close | narrow | jnp.isnan(excess), 0, jnp.abs(moved - point))
-        return _Search(moved, low, high, stride, search.steps + 1)
+        close |= (jnp.abs(stepped - point) <= eps * jnp.abs(point)) & (jnp.abs(bend) < 0.5)
+        useful = (low < stepped) & (stepped < high) & (jnp.abs(change) < 0.9 * search.stride)
+        middle, adjacent = _halved(low, high)
+        halved = jnp.where(adjacent, jnp.where(low == -jnp.inf, low, high), middle)
+        moved = jnp.where(close | useful, stepped, halved)
+        still = (search.stride == 0) | (excess == 0) | jnp.isnan(excess)
+        stride = jnp.where(useful, jnp.abs(change), jnp.inf)
+        stride = jnp.where(still | close | adjacent, 0, stride)
+        return _Search(jnp.where(still, point, moved), low, high, stride, search.steps + 1)
 
     def going(search: _Search) -> Array:
         return jnp.any(search.stride > 0) & (search.steps < _MOST_STEPS)
 
-    edge = jnp.full_like(guess, reach)
-    start = jnp.clip(jnp.nan_to_num(guess), -edge, edge)
-    return jax.lax.while_loop(going, step, _Search(start, -edge, edge, 2 * edge, 0)).point
+    low, high, stride = (jnp.full_like(guess, value) for value in (*ends, jnp.inf))
+    return jax.lax.while_loop(going, step, _Search(guess, low, high, stride, 0)).point
 
 
-def _middle(low: Array, high: Array) -> Array:
-    """A point between two others that halves their orders of magnitude, or else their gap."""
-    left, right = jnp.sqrt(1 + jnp.abs(low)), jnp.sqrt(1 + jnp.abs(high))
-    return jnp.where(
-        low * high < 0, 0, low * (right / (left + right)) + high * (left / (left + right))
-    )
+def _halved(low: Array, high: Array) -> tuple[Array, Array]:
+    """The float that has as many floats between it and each of two, and whether there is none."""
+    whole = jnp.dtype(f"int{8 * low.dtype.itemsize}")
+
+    def ordered(bits: Array) -> Array:
+        return jnp.where(bits < 0, jnp.iinfo(whole).min - bits, bits)
+
+    first, last = (ordered(jax.lax.bitcast_convert_type(end, whole)) for end in (low, high))
+    middle = (first >> 1) + (last >> 1) + (first & last & 1)
+    return jax.lax.bitcast_convert_type(ordered(middle), low.dtype), middle <= first
 
 
 def implicit(excess: Callable[[Array], Array], root: Callable[[], Array], like: Array) -> Array:
