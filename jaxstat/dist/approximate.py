@@ -115,7 +115,7 @@ class Approximate(Module):
             excess = sign * (jnp.log(tail) - jnp.log(p))
             if self.discrete:
                 return excess, jnp.full_like(x, jnp.nan), jnp.full_like(x, -1)
-            enough = jnp.minimum(0.01 * error / tail, tolerances()[1])
+            enough = jnp.minimum(0.1 * error / tail, tolerances()[1])
             return excess, fixed._density(kept, x).value / tail, enough
 
         start = jnp.broadcast_to(centre + 0 * jnp.log(p), (3, *p.shape))

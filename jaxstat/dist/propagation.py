@@ -120,7 +120,8 @@ class Integrated(WithMoments):
         log, error = self.compound.log_average(ask, *arrays, differentiable=self.differentiable)
         value = jnp.exp(log)
         rounding = 100 * jnp.finfo(log.dtype).eps * (1 + jnp.where(value > 0, abs(log), 0))
-        return Answer.within(value, frozen(value * (error + rounding)), frozen(value))
+        # Beside a pole of the integrand, the estimate is about the error itself.
+        return Answer.within(value, frozen(value * (5 * error + rounding)), frozen(value))
 
     def _density(self, state: None, x: Array) -> Answer:
         return self._average(lambda law, x: law.log_prob(x), x)

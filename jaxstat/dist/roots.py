@@ -13,7 +13,7 @@ from jaxstat.dist.panels import frozen
 
 Vector = Float[Array, " size"]
 
-_STEPS, _SETBACKS = 200, 20
+_STEPS, _FREE_STEPS, _SETBACKS = 200, 12, 20
 _SMALL = 4
 
 
@@ -46,7 +46,9 @@ def search(
         low, high = jnp.where(over, low, x), jnp.where(over, x, high)
         blind = jnp.where(jnp.stack([~over, over]), jnp.isnan(excess), blind)
         step, middle = excess / slope, _middle(low, high)
-        newton = (x - step >= low) & (x - step <= high) & (abs(step) < before / 2)
+        # The first steps may grow, as they do on the way out along a power law.
+        shrinks = (abs(step) < before / 2) | (count < _FREE_STEPS)
+        newton = (x - step >= low) & (x - step <= high) & shrinks
         newton &= jnp.isfinite(slope)
         close = (abs(excess) <= enough) | (newton & (abs(step) <= 64 * eps * abs(x)))
         shut = (middle <= low) | (middle >= high)

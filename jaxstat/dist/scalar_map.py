@@ -110,7 +110,7 @@ class ScalarMap(Module):
         x, known, slope = jax.vmap(settled)(survey, safe, x)
         return x, inside & known, slope
 
-    def log_prob(self, base: Distribution, y: Array) -> Array:
+    def log_density(self, base: Distribution, y: Array) -> Array:
         x, found, slope = self.preimages(base, y)
         log_density = base.log_prob(x)
         found &= log_density != -jnp.inf

@@ -164,7 +164,7 @@ class TransformedDistribution(Derived):
         return self.support.constrain(self.typical(jnp.zeros(shape)))[0]
 
     def _log_prob(self, x: Array) -> Array:
-        return self.map.log_prob(self.base, x)
+        return self.map.log_density(self.base, x)
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
         return self.map(self.base._sample(key, shape))

@@ -177,7 +177,7 @@ class VectorMap(Module):
         )
         return x.reshape(base.shape), found.reshape(base.batch_shape)
 
-    def log_prob(self, base: Distribution, y: Array) -> Array:
+    def log_density(self, base: Distribution, y: Array) -> Array:
         x, found = self.preimages(base, y)
         sign, log_size = self.determinant(x)
         log_density = base.log_prob(x)
