@@ -106,8 +106,8 @@ class Approximate(Module):
         sign = jnp.where(upper, -1, 1)
         fixed, kept = frozen((replace(self, differentiable=False), state))
         centre, spread, reach = fixed._bulk(kept)
-        # The tail is also moved each way by its error, which brackets the true quantile.
-        shifts = padded(np.array([0, -1, 1]), 1 + p.ndim)
+        # The tail is also moved each way by more than its error, which brackets the true quantile.
+        shifts = padded(np.array([0, -2, 2]), 1 + p.ndim)
 
         def residual(x: Array) -> tuple[Array, Array, Array]:
             tail, error, _ = fixed._tail(kept, x, upper)
@@ -115,7 +115,7 @@ class Approximate(Module):
             excess = sign * (jnp.log(tail) - jnp.log(p))
             if self.discrete:
                 return excess, jnp.full_like(x, jnp.nan), jnp.full_like(x, -1)
-            enough = jnp.minimum(0.1 * error / tail, tolerances()[1])
+            enough = jnp.minimum(np.maximum(0.1, abs(shifts) / 2) * error / tail, tolerances()[1])
             return excess, fixed._density(kept, x).value / tail, enough
 
         start = jnp.broadcast_to(centre + 0 * jnp.log(p), (3, *p.shape))

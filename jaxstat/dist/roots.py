@@ -46,6 +46,9 @@ def search(
         low, high = jnp.where(over, low, x), jnp.where(over, x, high)
         blind = jnp.where(jnp.stack([~over, over]), jnp.isnan(excess), blind)
         step, middle = excess / slope, _middle(low, high)
+        # Halving the count of floats finds any scale, but is slow from an end at 0.
+        plain = (count < _FREE_STEPS // 2) & (high - low < 1e3 * (1 + abs(x)))
+        middle = jnp.where(plain, low + (high - low) / 2, middle)
         # The first steps may grow, as they do on the way out along a power law.
         shrinks = (abs(step) < before / 2) | (count < _FREE_STEPS)
         newton = (x - step >= low) & (x - step <= high) & shrinks
