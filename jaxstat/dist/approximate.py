@@ -154,7 +154,9 @@ class WithMoments(Approximate):
         """E (X - centre)^order."""
 
     def _averaged(self, name: str, order: int, centre: AnyArray) -> Estimate:
-        return estimate(name, _call(self, "_power", as_float(order), centre), self.note, self.advice)
+        return estimate(
+            name, _call(self, "_power", as_float(order), centre), self.note, self.advice
+        )
 
 
 def _call(law: Approximate, hook: str, *arguments: Any) -> Any:

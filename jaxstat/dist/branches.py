@@ -129,7 +129,7 @@ def solve(forward: Elementwise, branch: Branch, y: Array) -> Array:
 
     def residual(x: Array) -> tuple[Array, Array, Array]:
         value, slope = with_slope(fixed, x)
-        # Far past the target, the step is Newton's for the log, which crosses an exponential at once.
+        # Far past the target, Newton's step for the log crosses an exponential at once.
         ratio = (value - branch.level) / (target - branch.level)
         far = (ratio > 1.1) & (ratio < numbers.max)
         slope *= jnp.where(far, (ratio - 1) / (ratio * jnp.log(ratio)), 1)

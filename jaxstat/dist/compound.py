@@ -50,7 +50,8 @@ class Compound(Distribution):
         check_on_line("Compound's mixing law", mixing)
         if not callable(given):
             raise TypeError(
-                f"given must take theta to a law, as in lambda s: dist.Normal(0, s), but it is {given!r}."
+                "given must take theta to a law, as in lambda s: dist.Normal(0, s), "
+                f"but it is {given!r}."
             )
         facts: list[Any] = []
 
@@ -96,7 +97,9 @@ class Compound(Distribution):
         shape = np.broadcast_shapes(self.batch_shape, *map(np.shape, others))
         return self.mixing._expect_over(lambda theta: self._each(ask, theta, *others), shape)
 
-    def log_average(self, ask: Callable[..., Array], x: Array, *others: AnyArray, differentiable: bool = True) -> Pair:
+    def log_average(
+        self, ask: Callable[..., Array], x: Array, *others: AnyArray, differentiable: bool = True
+    ) -> Pair:
         """log E exp(ask(given(theta), x, *others)), and the error of that."""
         shape = np.broadcast_shapes(self.batch_shape, x.shape, *map(np.shape, others))
 
@@ -133,8 +136,10 @@ class Compound(Distribution):
         upper = jnp.stack([jnp.zeros_like(x), jnp.ones_like(x)])
         value, error = self.log_average(log_tail, x, upper)
         lower = (value[0] < value[1]) | jnp.isnan(value[1])
-        good = jnp.where(lower, *error) <= tolerances()[1]
-        return complemented(jnp.where(lower, *value) * jnp.where(good, 1, jnp.nan), lower)
+        good = jnp.where(lower, error[0], error[1]) <= tolerances()[1]
+        return complemented(
+            jnp.where(lower, value[0], value[1]) * jnp.where(good, 1, jnp.nan), lower
+        )
 
     def _guess(self, below: Array, above: Array) -> AnyArray:
         return self._middle()._inverse(below, above)

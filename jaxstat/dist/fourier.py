@@ -38,7 +38,9 @@ def characteristic(law: "Distribution", t: ArrayLike) -> Array:
     t = jnp.asarray(as_float(t))
     shape = np.broadcast_shapes(t.shape, law.batch_shape)
     with jax.numpy_rank_promotion("allow"):
-        return (_of_counts if law.support.discrete else _of_density)(law, jnp.broadcast_to(t, shape))
+        return (_of_counts if law.support.discrete else _of_density)(
+            law, jnp.broadcast_to(t, shape)
+        )
 
 
 def turn(angle: Array) -> Complex[Array, "..."]:
@@ -89,7 +91,9 @@ def _of_counts(law: "Distribution", t: Array) -> Array:
 
     count = found.end - found.start
     value = panels.total(term_by_term, (count > 0) & (count <= NODES), found.start, masses, block=1)
-    cells = Panels(found.start[..., None], jnp.where(count > NODES, found.end, found.start)[..., None])
+    cells = Panels(
+        found.start[..., None], jnp.where(count > NODES, found.end, found.start)[..., None]
+    )
     value += turn(t / 2) * jnp.sum(_h_series(t) * transform(cells, series, t[..., None]), axis=-1)
     lost = jnp.exp(log_tails(fixed, rungs[np.array([[0, -1]])])).sum((0, 1))
     return value * jnp.where(error.sum(0) + lost <= panels.tolerances()[1], 1, jnp.nan)
@@ -134,7 +138,7 @@ def _of_density(law: "Distribution", t: Array) -> Array:
 
     found, (series, error, width) = panels.refine(
         functools.partial(expansion, fixed, panels.unmoved),
-        lambda facts: felt(*facts[1:], fastest)[..., None],
+        lambda facts: felt(facts[1], facts[2], fastest)[..., None],
         functools.partial(panels.halfway, fixed, median),
         rungs,
         _CAPACITY,
@@ -155,7 +159,7 @@ def _of_density(law: "Distribution", t: Array) -> Array:
 
 @functools.cache
 def _gauss() -> tuple[np.ndarray, np.ndarray]:
-    """Gauss's positive nodes, and the matrix from Legendre coefficients to weighted values there."""
+    """Gauss's positive nodes, and the matrix from Legendre coefficients to weighted values."""
     points, weights = (each[_GAUSS // 2 :] for each in legendre.leggauss(_GAUSS))
     return points, weights * legendre.legvander(points, NODES - 1).T
 
@@ -166,7 +170,7 @@ def transform(found: Panels, series: Array, t: Array, carriers: Array | None = N
     Args:
         series: f times the panel's width, as Legendre coefficients shaped (panels, ..., NODES).
         t: broadcasts against the series' middle axes.
-        carriers: for each panel, a frequency c for which f is the series times exp(i c (x - middle)).
+        carriers: each panel's c, where f is the series times exp(i c (x - middle)).
     """
     points, synthesis = _gauss()
     even, odd = (matmul(series[..., k::2], synthesis[k::2]) for k in range(2))

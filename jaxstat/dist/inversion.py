@@ -20,6 +20,7 @@ from jaxtyping import Array, Complex, Float
 from jaxstat.dist import fourier, panels
 from jaxstat.dist.nodes import series_of
 from jaxstat.dist.panels import NODES, Panels, frozen, padded
+from jaxstat.runtime.arrays import AnyArray
 from jaxstat.runtime.precision import float_dtype
 
 Characteristic = Callable[[Array], Array]
@@ -39,7 +40,7 @@ class Spectrum(NamedTuple):
     carriers: Float[Array, " panels"]
     error: Float[Array, " kinds"]
     mass: Array
-    cutoff: Array
+    cutoff: AnyArray
     centre: Array
     spread: Array
 

@@ -45,7 +45,9 @@ def log_expect(
     rungs = jnp.broadcast_to(panels.ladder(fixed, len(batch)), (2 * RUNGS + 1, *batch))
     median, most = rungs[RUNGS], 0.85 * np.log(np.finfo(float_dtype()).max)
 
-    def evaluated(law: "Distribution", block: Panels, carry: Function) -> tuple[nodes.Rule, nodes.Measure, Array]:
+    def evaluated(
+        law: "Distribution", block: Panels, carry: Function
+    ) -> tuple[nodes.Rule, nodes.Measure, Array]:
         rule = nodes.rule_for(law, median, block)
         measure = nodes.measure(law, block, rule, carry)
         logs = log_function(carry(rule.points))
@@ -106,7 +108,9 @@ def log_expect(
     knots = quadrature.still(found, facts[4], rungs)
     if margin is not None and not law.support.discrete:
         relevant = shares > 2 * least - scale
-        knots = _following(functools.partial(quadrature.evaluate, margin, batch), found, relevant, knots)
+        knots = _following(
+            functools.partial(quadrature.evaluate, margin, batch), found, relevant, knots
+        )
     carry = panels.carrier(law, knots)
     twin = panels.total(term, shares > least, found)
     if not law.support.discrete:
@@ -121,8 +125,10 @@ def _following(margin: Function, found: Panels, relevant: Array, knots: Array) -
     """Knots that move with the first and the last zero of ``margin``, if it has any."""
     signs = frozen(margin(jnp.stack(found))) > 0
     crossed = relevant & (signs[0] != signs[1])
-    first, last = (jnp.where(crossed, sign * found.start, -jnp.inf) for sign in (-1, 1))
-    first, last = quadrature.heaviest(found, first), quadrature.heaviest(found, last)
+    first, last = (
+        quadrature.heaviest(found, jnp.where(crossed, sign * found.start, -jnp.inf))
+        for sign in (-1, 1)
+    )
     zeros = jnp.where(crossed.any(0), jnp.concatenate([first.start, last.end]), knots)
     slope = frozen(with_slope(margin, zeros)[1])
     usable = crossed.any(0) & jnp.isfinite(slope) & (slope != 0)

@@ -69,7 +69,9 @@ def rule_for(law: "Distribution", median: Array, panels: Panels) -> Rule:
     return continuous_rule(*between(frozen(law), median, panels, lobatto().nodes))
 
 
-def measure(law: "Distribution", panels: Panels, rule: Rule, carry: Callable[[Array], Array]) -> Measure:
+def measure(
+    law: "Distribution", panels: Panels, rule: Rule, carry: Callable[[Array], Array]
+) -> Measure:
     """The density at the nodes, scaled to a mean of 1 in each panel, and the panels' masses."""
     edges = carry(jnp.stack(panels))
     below, above = law._everywhere(law._tails, edges, 0.0, 1.0)
@@ -147,5 +149,9 @@ def _whole_rule(panels: Panels) -> Rule:
 
     weights = jnp.where(exact, (index < count) / NODES, rows[0])
     return Rule(
-        jnp.minimum(panels.start + 1 + offsets, panels.end), jnp.log(cells), weights, roughness, series
+        jnp.minimum(panels.start + 1 + offsets, panels.end),
+        jnp.log(cells),
+        weights,
+        roughness,
+        series,
     )

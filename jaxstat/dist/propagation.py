@@ -62,7 +62,7 @@ def propagate(
     )
     if shape := traced.result.shape:
         raise ValueError(
-            f"The function must give one number, but it gave shape {shape}. Take each entry in turn."
+            f"The function must give one number, but it gave shape {shape}. Take each in turn."
         )
     if key is not None:
         return Simulated(_simulate(traced, laws, as_seed(key), whole_number("draws", draws, 100)))
@@ -100,7 +100,7 @@ class Integrated(WithMoments):
         inner, outer = (single(law, "Each variable") for law in laws[::order])
         self.inner, self.function = inner, Traced(lambda *x: function(*x[::order]), (), ())
 
-        def given(b: Array) -> Distribution:
+        def given(b: AnyArray) -> Distribution:
             return TransformedDistribution(
                 inner, lambda a: over((), self.function, a, b), breaks=breaks
             )
@@ -111,8 +111,8 @@ class Integrated(WithMoments):
                     given(np.asarray(outer.icdf([0.013, 0.21, 0.43, 0.67, 0.97])))
             except ValueError as error:
                 raise ValueError(
-                    f"Quadrature changes the {'first' if order == 1 else 'second'} variable. {error} "
-                    f"Or put another variable first. {_SIMULATE}"
+                    f"Quadrature changes the {'first' if order == 1 else 'second'} variable. "
+                    f"{error} Or put another variable first. {_SIMULATE}"
                 ) from None
         self.compound = Compound(outer, given)
 
@@ -138,7 +138,10 @@ class Integrated(WithMoments):
     def _power(self, order: Array, centre: Array) -> Answer:
         def inner(b: Array) -> Array:
             value, error, size = integrate(
-                self.inner, lambda a: (over((), self.function, a, b) - centre) ** order, b.shape, self.differentiable
+                self.inner,
+                lambda a: (over((), self.function, a, b) - centre) ** order,
+                b.shape,
+                self.differentiable,
             )
             return jnp.stack([value, jnp.maximum(error, tolerances()[0] * size), size], axis=-1)
 

@@ -169,7 +169,9 @@ def _adaptive(
             # A pole that a node happens to hit has no mass.
             held &= ~(jnp.isinf(values) & jnp.isfinite(values).any(0))
         values = jnp.where(inside & (held | jnp.isfinite(values)), values, 0)
-        rough = differentiable and not law.support.discrete and nodes.broken(rule, values, len(batch))
+        rough = (
+            differentiable and not law.support.discrete and nodes.broken(rule, values, len(batch))
+        )
         return *nodes.means(rule, measure, values), measure.mass, jnp.full(block.end.shape, rough)
 
     def assess(block: Panels) -> tuple[Array, ...]:
@@ -207,9 +209,7 @@ def _adaptive(
     if not law.support.discrete:
         counts = jnp.isfinite(ends.value) & (abs(ends.value) > negligible() * result.size)
         wanted = counts.any(tuple(range(1 + len(batch), counts.ndim)))
-        points = carry(
-            jnp.where(wanted, outermost(fixed, rungs), (safe.start + safe.end) / 2)
-        )
+        points = carry(jnp.where(wanted, outermost(fixed, rungs), (safe.start + safe.end) / 2))
         values = jnp.where(counts, function(points), 1)
         beyond = extrapolate(padded(log_tails(law, points), values.ndim), values)[0]
         twin += jnp.where(counts, beyond, 0).sum(0)

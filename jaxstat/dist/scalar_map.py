@@ -1,5 +1,6 @@
 """A change of variables between single numbers, which may have several branches."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -145,7 +146,7 @@ class ScalarMap(Module):
         """The map on a grid that covers the base law's bulk, and every order of magnitude."""
         batch = self.forward.batch
         # A large batch has a coarser grid.
-        count = int(np.clip(2e6 // max(1, np.prod(batch)), 16, 400))
+        count = int(np.clip(2e6 // max(1, math.prod(batch)), 16, 400))
         near = branches.bulk(base, np.sinh(np.linspace(-2, 2, count)), base.batch_shape)
         wide = padded(np.sinh(np.linspace(-4.3, 4.3, count // 2)), near.ndim)
         wide = base.support.constrain(wide + jnp.zeros(base.batch_shape, near.dtype))[0]

@@ -104,7 +104,7 @@ class FromCharacteristic(Spectral):
                 f"A characteristic function must take one number to one number, but it gave shape "
                 f"{shape}. Use jax.vmap for several laws."
             )
-        values = self.characteristic_function([0, 2 * math.pi])
+        values = self.characteristic_function(np.array([0, 2 * math.pi]))
         if is_traced(values):
             return
         at_zero, at_period = np.asarray(values)
@@ -268,8 +268,8 @@ class RandomSum(Spectral):
     """The law of X_1 + ... + X_N, for independent terms and an independent count N.
 
     Its mean is E N E X, its variance is E N Var X + Var N (E X)^2, and its characteristic function
-    is E phi(t)^N. ``density``, ``cdf``, ``sf``, ``icdf`` and ``isf`` each give a value and its error.
-    With continuous terms, the cdf jumps by P(N = 0) at 0, and ``density`` is that of the rest.
+    is E phi(t)^N. ``density``, ``cdf``, ``sf``, ``icdf`` and ``isf`` each give a value and its
+    error. With continuous terms the cdf jumps by P(N = 0) at 0, and ``density`` is the rest's.
 
     Example:
         >>> claims = dist.RandomSum(dist.Poisson(3), dist.Exponential(0.5))

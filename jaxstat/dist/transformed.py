@@ -60,7 +60,7 @@ class TransformedDistribution(Derived):
         vector: bool = False,
     ):
         require_density(type(self).__name__, base)
-        inverses = (
+        inverses: Any = (
             [] if inverse is None else inverse if isinstance(inverse, list | tuple) else [inverse]
         )
         if not all(map(callable, [forward, *inverses])):

@@ -48,7 +48,7 @@ def has_atoms(law: Distribution) -> bool:
 
 
 @compiled
-def _randomised(law: Distribution, value: Array, seed: AnyArray) -> Array:
+def _randomised(law: Distribution, value: ArrayLike, seed: AnyArray) -> Array:
     x = jnp.asarray(as_float(value))
     numbers = jnp.finfo(x.dtype)
     before = (

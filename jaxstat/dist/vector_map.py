@@ -105,8 +105,8 @@ class VectorMap(Module):
         if self.event_shape != free:
             raise ValueError(
                 f"A change of variables must keep the number of free values, which is {free[0]}, "
-                f"but the map gave shape {self.event_shape}. For one number that depends on several, "
-                "use dist.propagate."
+                f"but the map gave shape {self.event_shape}. "
+                "For one number that depends on several, use dist.propagate."
             )
         self.inverses = tuple(
             Traced(lambda y, g=g: jnp.asarray(g(y), float_dtype()), free) for g in inverses
@@ -138,7 +138,7 @@ class VectorMap(Module):
         return tuple(jnp.linalg.slogdet(matrix))
 
     def preimages(self, base: Distribution, y: Array) -> tuple[Array, Array]:
-        """For each branch, along a first axis: an x that is safe to use, and whether it maps to y."""
+        """Along a first axis of branches: an x that is safe to use, and whether it maps to y."""
         safe = frozen(base.support.constrain(_scattered(base, 0)[0])[0])
         if not self.inverses:
             x, found = over(base.batch_shape, lambda y: self._solve(base, y), y, event_ndim=1)

@@ -95,7 +95,9 @@ def test_a_compound_has_gradients(run):
     def closed(p):
         return jnp.log(jnp.log(p[0] * p[1] / p[2]) / (p[0] * p[1]))
 
-    pair = run(lambda p: [jax.value_and_grad(f)(p) for f in (log_prob, closed)], np.array([2, 3, 0.7]))
+    pair = run(
+        lambda p: [jax.value_and_grad(f)(p) for f in (log_prob, closed)], np.array([2, 3, 0.7])
+    )
     assert_allclose(*map(np.hstack, pair), rtol=1e-8)
 
 
