@@ -96,14 +96,17 @@ class BetaBinomial(Numerical):
         # and a beta density, over the posterior's density.
         a, b, n = jnp.broadcast_arrays(self.concentration1, self.concentration0, self.total_count)
         total, failures = a + b, n - x
-        p, q = (a + x) / (total + n), (b + failures) / (total + n)
-        excess = x * (b / (total + n)) - failures * (a / (total + n))
-        misfit = deviance(x, n * p, excess) + deviance(failures, n * q, -excess)
-        misfit += deviance(a, total * p, -excess) + deviance(b, total * q, excess)
-        own = stirling(a + x) + stirling(b + failures) - stirling(x) - stirling(failures)
-        shared = stirling(jnp.stack([n, total, total + n, a, b]))
-        constant = shared[0] + shared[1] - shared[2:].sum(0) + jnp.log(a * (b / total))
-        return own - misfit - jnp.log((a + x) * q) + constant
+        whole, log_n = total + n, jnp.log(jnp.maximum(n, 1))
+        excess = x * (b / whole) - failures * (a / whole)
+        shared = stirling(jnp.stack([n, total, whole, a, b]))
+        log_prob = shared[0] + shared[1] - shared[2:].sum(0)
+        log_prob += jnp.log(a) + jnp.log(b) - jnp.log(total) - jnp.log(whole)
+        for count, shape, sign in (x, a, 1), (failures, b, -1):
+            chance, log_chance = (shape + count) / whole, jnp.log(shape + count) - jnp.log(whole)
+            log_prob += stirling(shape + count) - stirling(count) - log_chance
+            log_prob -= deviance(count, n * chance, sign * excess, log_n + log_chance)
+            log_prob -= deviance(shape, total * chance, -sign * excess, jnp.log(total) + log_chance)
+        return log_prob
 
     def _rounding(self, x: Array) -> Array:
         return jnp.full(x.shape, 100.0)

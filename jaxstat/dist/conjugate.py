@@ -222,7 +222,9 @@ def _update(
     x = jnp.broadcast_to(jnp.where(repeats == 0, key[2] or 0, x), shape)
     if np.ndim(value):
         value = jnp.where(repeats == 0, 1, value)
-    posterior, log_z = PAIRS[key].update(prior, x, Total(jnp.broadcast_to(repeats, shape)), value)
+    total = Total(jnp.broadcast_to(repeats, shape))
+    posterior, log_z = PAIRS[key].update(prior, x, total, value)
+    log_z = jnp.where(total(1.0) == 0, 0, log_z)
     valid &= jnp.isfinite(log_z)
     factor = jnp.where(valid, 1, np.nan)
 

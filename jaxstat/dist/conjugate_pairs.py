@@ -42,6 +42,7 @@ from jaxstat.special.stirling import LOG_SQRT_TWO_PI
 Update = tuple[Distribution, Array]
 
 _COUNTS = Integers.fixed(0, math.inf)
+_BLOCK = 2**20
 
 
 class Total(NamedTuple):
@@ -53,10 +54,16 @@ class Total(NamedTuple):
         return jnp.sum(self.repeats * values, axis=0)
 
     def tally(self, categories: Array, size: int) -> Array:
-        count = jnp.vectorize(
-            lambda x, repeats: jnp.bincount(x, repeats, length=size), signature="(n),(n)->(k)"
-        )
-        return count(jnp.moveaxis(categories, 0, -1), jnp.moveaxis(self.repeats, 0, -1))
+        # In blocks, as a float32 count that rises one at a time stops at 2^24.
+        blocks = jnp.arange(len(categories)) // _BLOCK
+        count = len(categories) // _BLOCK + 1
+
+        def column(x: Array, repeats: Array) -> Array:
+            counts = jnp.bincount(x + size * blocks, repeats, length=size * count)
+            return counts.reshape(count, size).sum(axis=0)
+
+        columns = (jnp.moveaxis(x, 0, -1) for x in (categories, self.repeats))
+        return jnp.vectorize(column, signature="(n),(n)->(k)")(*columns)
 
 
 class Known(NamedTuple):

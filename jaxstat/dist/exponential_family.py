@@ -36,7 +36,7 @@ class ExponentialFamily(Module):
         log_partition: A(eta).
         support: where x lies, from `dist.support`; by default, the whole line.
         event_shape: the shape of x, for a support of vectors.
-        domain: whether an eta is allowed, if the formula for A is also finite where it is not.
+        domain: whether an eta is allowed. It is needed if the formula for A stays finite outside.
         start: an allowed eta, if the family cannot find one by itself.
 
     Example:
@@ -50,7 +50,7 @@ class ExponentialFamily(Module):
     support: Support
     # What a built-in family's members share, such as a binomial's total_count.
     known: AnyArray
-    definition: Definition = eqx.field(static=True)
+    definition: Definition = eqx.field(static=True, repr=False)
 
     def __init__(
         self,

@@ -12,15 +12,15 @@ from jaxtyping import Array
 from jaxstat.dist.density import Shape
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.eager import broadcasting
-from jaxstat.dist.family_member import FamilyMember, mass_of
+from jaxstat.dist.family_member import FamilyMember, has_mass, outside_domain
 from jaxstat.dist.moment_matching import derivative
 from jaxstat.dist.support import Interval, Support
-from jaxstat.runtime.arrays import AnyArray, as_float, is_traced
+from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, namespace
 from jaxstat.runtime.precision import float_dtype
 
 # The sizes of the natural parameters that are tried: not 0 or 1, where many mistakes vanish.
 _SIZES, _PATTERNS = (0.6, 2.3, 9.4), 64
-_CHECKS, _MOST_TRIALS = 3, 12
+_MOST_CHECKS = 32
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -94,9 +94,11 @@ def define(
         constant_base=not callable(log_base_measure),
         traced=captured or is_traced((support, start)),
     )
-    trials = _trials(size) if start is None else as_float(start).reshape(1, size)
+    trials = _trials(size)
+    if start is not None:
+        trials = namespace(as_float(start)).concatenate([as_float(start).reshape(1, size), trials])
     if definition.traced:
-        found = jnp.asarray(trials)[_convex(definition, trials).argmax()]
+        found = jnp.asarray(trials)[_convex(definition, trials)[1].argmax()]
     else:
         with jax.core.eval_context():
             found = _verified(definition, support, trials)
@@ -157,36 +159,31 @@ def _trials(size: int) -> np.ndarray:
 
 @jax.jit(static_argnames="definition")
 @broadcasting
-def _convex(definition: Definition, natural: Array) -> Array:
-    """Whether A is finite, with a Hessian that could be a covariance."""
+def _convex(definition: Definition, natural: Array) -> tuple[Array, Array]:
+    """Whether A is finite, and whether it also has a Hessian that could be a covariance."""
     hessian = derivative(lambda eta: definition.log_partition(eta, None), 2)(natural)
     variances = jnp.diagonal(hessian, axis1=-2, axis2=-1)
     slack = jnp.finfo(natural.dtype).eps ** 0.5 * variances[..., None] * np.eye(natural.shape[-1])
     factor = jnp.linalg.cholesky(hessian + as_float(slack))
     finite = jnp.isfinite(definition.checked_log_partition(natural, None))
-    return finite & jnp.isfinite(factor).all((-2, -1))
+    return finite, finite & jnp.isfinite(factor).all((-2, -1))
 
 
 def _verified(definition: Definition, support: Support, trials: np.ndarray) -> np.ndarray:
     """Natural parameters in the domain. Raises if a density there does not have mass 1."""
-    convex = trials[np.asarray(_convex(definition, trials))]
-    advice = "Check it and the support; if they are right, pass an allowed value as start=."
-    if not len(convex):
+    finite, convex = map(np.asarray, _convex(definition, trials))
+    shown = trials.reshape(-1, *definition.shape)
+    if not convex.any():
         raise ValueError(
             "A log-partition is finite and convex, but this one is not at any of the natural "
-            f"parameters that were tried, such as {trials[0].reshape(definition.shape)}. {advice}"
+            f"parameters that were tried, such as {shown[0]}. Check it; if it is right, pass an "
+            "allowed value as start=."
         )
     if definition.event_shape:
-        return convex[0]
-    inside = []
-    for natural in convex[:_MOST_TRIALS]:
-        if np.isfinite(mass_of(definition, support, natural.reshape(definition.shape))):
-            inside.append(natural)
-        if len(inside) == _CHECKS:
-            break
-    if not inside:
-        raise ValueError(
-            f"The log-partition is finite at {convex[0].reshape(definition.shape)}, but the "
-            f"density has infinite mass on {support} there, and at every other trial. {advice}"
-        )
-    return inside[0]
+        outside = np.flatnonzero(finite & ~convex)
+    else:
+        tried = np.flatnonzero(finite)[:_MOST_CHECKS]
+        outside = tried[[not has_mass(definition, support, shown[i]) for i in tried]]
+    if len(outside):
+        raise outside_domain(shown[outside[0]])
+    return trials[convex.argmax()]

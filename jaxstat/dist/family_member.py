@@ -25,7 +25,7 @@ class FamilyMember(Numerical):
 
     natural: AnyArray
     support: Support
-    definition: "Definition" = eqx.field(static=True)
+    definition: "Definition" = eqx.field(static=True, repr=False)
 
     def __check_init__(self) -> None:
         if self.event_shape or self.definition.traced or is_traced(self):
@@ -35,13 +35,8 @@ class FamilyMember(Numerical):
         extremes = {*vectors.argmin(0), *vectors.argmax(0)} if len(vectors) else ()
         for natural in vectors[sorted(extremes)].reshape(-1, *self.definition.shape):
             with jax.core.eval_context():
-                mass = mass_of(self.definition, self.support, natural)
-            if np.isinf(mass):
-                raise ValueError(
-                    f"The natural parameters {natural} are outside the family's domain: the "
-                    "density has infinite mass. As the log-partition is finite there, give the "
-                    "family a domain= function, so that fits and samplers keep out too."
-                )
+                if not has_mass(self.definition, self.support, natural):
+                    raise outside_domain(natural)
 
     @property
     def parameters(self) -> dict[str, Support]:  # type: ignore[override]
@@ -94,20 +89,26 @@ class FamilyMember(Numerical):
         return self._log_partition(2)
 
 
-def mass_of(definition: "Definition", support: Support, natural: np.ndarray) -> float:
-    """1, or inf if the density has infinite mass. Raises if the mass is known to be another."""
+def outside_domain(natural: np.ndarray) -> ValueError:
+    return ValueError(
+        f"The log-partition is finite at the natural parameters {natural}, but no density exists "
+        "there, so fits and samplers would stray. Check it and the support. If they are right, "
+        "say which are allowed, as in domain=lambda eta: eta[0] > 0."
+    )
+
+
+def has_mass(definition: "Definition", support: Support, natural: np.ndarray) -> bool:
+    """Whether the density's mass is finite. Raises if it is known to be finite and not 1."""
     law = object.__new__(FamilyMember)
     law = replace(law, natural=natural, support=support, definition=definition)
     log_total, doubt, diverges, log_partition = map(float, _weigh(law))
-    if diverges:
-        return np.inf
-    if abs(log_total) > doubt:
+    if not diverges and abs(log_total) > doubt:
         raise ValueError(
             f"The log-partition does not normalise the density on {support}: at the natural "
             f"parameters {natural} it is {log_partition:.8g}, but the density needs "
             f"{log_partition + log_total:.8g}. Check it, the base measure and the support."
         )
-    return 1.0
+    return not diverges
 
 
 @jax.jit

@@ -12,10 +12,15 @@ from jaxstat.runtime.layout import entry_name
 
 
 def as_numbers(name: str, values: Any) -> AnyArray:
-    """A float array, with NaN for what pandas or a NumPy mask marks as missing."""
+    """A float array, with NaN for what pandas or a NumPy mask marks as missing.
+
+    Labels of the pandas dtype "category" become their codes.
+    """
     try:
         if np.ma.isMaskedArray(values):
             values = values.astype(float).filled(np.nan)
+        elif hasattr(values, "cat") and values.cat.categories.dtype.kind not in "biuf":
+            values = np.where(values.isna(), np.nan, values.cat.codes)
         elif hasattr(values, "isna"):
             values = values.astype("Float64").to_numpy(float, na_value=np.nan)
         return as_float(values)

@@ -26,6 +26,7 @@ def gamma():
         lambda x: -jnp.log(x),
         lambda eta: gammaln(eta[0]) - eta[0] * jnp.log(-eta[1]),
         Positive(),
+        domain=lambda eta: eta[0] > 0,
     )
 
 
@@ -137,6 +138,10 @@ def test_a_wrong_log_partition_is_caught():
     with pytest.raises(ValueError, match=r"does not normalise.* -0.6 it is 0.91.* needs 0.79"):
         dist.ExponentialFamily(
             lambda k: k, 0.0, lambda eta: -1.79 * jnp.log(-eta), Integers(0, None)
+        )
+    with pytest.raises(ValueError, match=r"no density exists.*domain="):
+        dist.ExponentialFamily(
+            lambda x: x[0], 0.0, lambda eta: 1 / eta, Vectors(Positive()), event_shape=1
         )
     with pytest.raises(ValueError, match="finite and convex"):
         dist.ExponentialFamily(lambda x: x, 0.0, lambda eta: jnp.log(-eta), Positive())
