@@ -1,6 +1,7 @@
 """Counts of trials whose chance of success is itself drawn from a beta law."""
 
 import math
+from collections.abc import Callable
 from typing import ClassVar
 
 import equinox as eqx
@@ -56,6 +57,19 @@ def _log_beta_moment(a: Array, b: Array, m: Array) -> Array:
     return -total
 
 
+def _raw_moment(order: int, ratio: Callable[[int], AnyArray], start: int = 0) -> AnyArray:
+    """E (start + K)^order, from the ratio of K's factorial moment of order j + 1 to that of j."""
+    # Multiplying k (k - 1) ... (k - j + 1) by start + k gives the next, and start + j times itself.
+    weights = [1]
+    for _ in range(order):
+        pairs = enumerate(zip([*weights, 0], [0, *weights], strict=True))
+        weights = [(start + j) * own + lower for j, (own, lower) in pairs]
+    total: AnyArray = 1.0
+    for j in reversed(range(order)):
+        total = float(weights[j]) + ratio(j) * total
+    return total
+
+
 def _logits(key: PRNGKeyArray, a: AnyArray, b: AnyArray, shape: Shape) -> Array:
     """The log odds of draws from Beta(a, b)."""
     both = jnp.stack([jnp.broadcast_to(a, shape), jnp.broadcast_to(b, shape)])
@@ -68,8 +82,8 @@ class BetaBinomial(Numerical):
     P(k) = C(n, k) B(a + k, b + n - k) / B(a, b), for a = concentration1 and b = concentration0.
 
     Example:
-        >>> round(float(dist.BetaBinomial(1, 1, 9).cdf(2)), 12)
-        0.3
+        >>> float(dist.BetaBinomial(1, 3, 8).mean)
+        2.0
     """
 
     parameters: ClassVar[dict[str, Support]] = {
@@ -135,9 +149,12 @@ class BetaBinomial(Numerical):
         total = self.concentration1 + self.concentration0
         return self.total_count, total, self.concentration1 / total, self.concentration0 / total
 
+    def _moment(self, order: int) -> AnyArray:
+        a, (n, total, _, _) = self.concentration1, self._shares()
+        return _raw_moment(order, lambda j: (n - j) * (a + j) / (total + j))
+
     def _mean(self) -> AnyArray:
-        n, _, p, _ = self._shares()
-        return n * p
+        return self._moment(1)
 
     def _variance(self) -> AnyArray:
         n, total, p, q = self._shares()
@@ -162,8 +179,8 @@ class BetaGeometric(Distribution):
     tail falls as k^-a, so only moments of order below a are finite.
 
     Example:
-        >>> round(float(dist.BetaGeometric(1, 1, start=1).sf(9)), 12)
-        0.1
+        >>> float(dist.BetaGeometric(3, 4, start=1).mean)
+        3.0
     """
 
     parameters: ClassVar[dict[str, Support]] = {
@@ -204,9 +221,14 @@ class BetaGeometric(Distribution):
         logits = _logits(for_chance, self.concentration1, self.concentration0, shape)
         return Geometric(logits=logits, start=self.start)._sample(for_count, shape)
 
+    def _moment(self, order: int) -> AnyArray:
+        finite, b = self.concentration1 > order, self.concentration0
+        a = jnp.where(finite, self.concentration1, order + 1)
+        moment = _raw_moment(order, lambda j: (j + 1) * (b + j) / (a - 1 - j), self.start)
+        return jnp.where(finite, moment, np.inf)
+
     def _mean(self) -> AnyArray:
-        a = self.concentration1
-        return self.start + jnp.where(a > 1, jnp.divide(self.concentration0, a - 1), np.inf)
+        return self._moment(1)
 
     def _variance(self) -> AnyArray:
         a, b = jnp.asarray(self.concentration1), self.concentration0

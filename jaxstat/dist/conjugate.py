@@ -67,7 +67,8 @@ class ConjugateUpdate(Tabulated, Result):
             return Table(f"{title}, traced", [], [])
         if not np.all(self.ok):
             return Table(f"{title}: {self.verdict}", [], [])
-        rows, size = [], 0
+        rows: list[list[str]] = []
+        size = 0
         for name, law in PAIRS[self.key].marginals(self._on_host()).items():
             levels = np.reshape(_QUANTILES, (-1,) + (1,) * len(law.shape))
             columns = np.stack([law.mean, np.sqrt(law.variance), *np.asarray(law.icdf(levels))], -1)
@@ -114,9 +115,9 @@ def conjugate_update(
         known: one number for all the rows, or one for each.
 
     Example:
-        >>> update = dist.conjugate_update(dist.Beta(1, 1), dist.Binomial, 7, total_count=9)
+        >>> update = dist.conjugate_update(dist.Beta(1, 1), dist.Bernoulli, [1] * 9)
         >>> float(update.posterior.concentration1), round(float(np.exp(update.log_z)), 12)
-        (8.0, 0.1)
+        (10.0, 0.1)
     """
     batch = getattr(prior, "batch_shape", ())
     while isinstance(prior, Expanded):

@@ -196,7 +196,7 @@ PAIRS: dict[tuple[type, type, int | None], Pair] = {
     (Beta, Bernoulli, None): Pair(
         _within(Integers.fixed(0, 1)),
         lambda prior, x, total, _: _sequence(prior, total(x), total(1 - x)),
-        lambda law, _: Bernoulli(logits=_log_ratio(law.concentration1, law.concentration0)),
+        lambda law, _: Bernoulli(None, _log_ratio(law.concentration1, law.concentration0)),
         _chance,
     ),
     (Beta, Binomial, None): Pair(

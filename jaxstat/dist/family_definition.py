@@ -97,6 +97,7 @@ def define(
     trials = _trials(size)
     if start is not None:
         trials = namespace(as_float(start)).concatenate([as_float(start).reshape(1, size), trials])
+    found: AnyArray
     if definition.traced:
         found = jnp.asarray(trials)[_convex(definition, trials)[1].argmax()]
     else:

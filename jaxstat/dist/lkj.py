@@ -19,6 +19,7 @@ from jaxstat.dist.rows import entries_first
 from jaxstat.dist.support import Positive, Support
 from jaxstat.runtime.arrays import AnyArray, as_float, whole_number
 from jaxstat.special import log_gamma_ratio
+from jaxstat.special.derivatives import slope
 
 _LOG_SQRT_PI = 0.5 * math.log(math.pi)
 
@@ -50,7 +51,12 @@ class _Vine(Distribution):
     def _log_normalizer(self, order: int = 0) -> Array:
         """The log of the integral of det(R)^(concentration - 1), or a derivative of that."""
         columns = np.arange(self.dimension - 1)
-        terms = _differentiated(lambda b: _LOG_SQRT_PI - log_gamma_ratio(b, 0.5), order)
+
+        def terms(b: Array) -> Array:
+            return _LOG_SQRT_PI - log_gamma_ratio(b, 0.5)
+
+        for _ in range(order):
+            terms = slope(terms)  # type: ignore[assignment]
         return (as_float(self.dimension - 1 - columns) * terms(self._shapes(columns))).sum(-1)
 
     def typical(self, offset: Array) -> Array:
@@ -134,9 +140,8 @@ class LKJCholesky(_Vine):
     multivariate normal, so as a prior it saves a factorisation at each step.
 
     Example:
-        >>> factor = dist.LKJCholesky(3, 2.0).sample(0)
-        >>> np.allclose(np.diag(factor @ factor.T), 1)
-        True
+        >>> round(float(np.exp(dist.LKJCholesky(2).log_prob([[1, 0], [0.6, 0.8]]))), 12)
+        0.5
     """
 
     support: ClassVar[CorrelationFactors] = CorrelationFactors()
@@ -197,22 +202,21 @@ def _root_beta_central_moments(a: Array, b: Array) -> list[Array]:
     s = jnp.exp(as_float(np.arange(-42, 5, step))) / a[..., None]
     measure = step * jnp.exp(-a[..., None] * s) * jnp.expm1(-b[..., None] * s) / jnp.expm1(-s)
     second, third, fourth = ((jnp.expm1(-s / 2) ** n * measure).sum(-1) for n in (2, 3, 4))
-    # E (X / mean)^n is u for n = 2, u^3 (1 + v) for 3, and u^6 (1 + v)^4 (1 + w) for 4.
+    # E (X / mean)^n is u = 1 + e for n = 2, u^3 (1 + v) for 3, and u^6 (1 + v)^4 (1 + w) for 4.
     e, v, w = jnp.expm1(second), jnp.expm1(third), jnp.expm1(fourth)
     cube = (1 + e) ** 3
     plain_fourth = e * e * (3 + e * (16 + e * (15 + e * (6 + e))))
     rest = cube * (
         4 * v * e * (3 + e * (3 + e)) + cube * (v * v * (6 + v * (4 + v)) + w * (1 + v) ** 4)
     )
-    return [e, e * e * (3 + e) + cube * v, plain_fourth + rest]
-
-
-def _differentiated(function: Any, order: int) -> Any:
-    """A derivative of an elementwise function."""
-    if order == 0:
-        return function
-    lower = _differentiated(function, order - 1)
-    return lambda x: jax.jvp(lower, (x,), (jnp.ones_like(x),))[1]
+    # For a small a it is these sums that cancel, and the plain ones that do not.
+    logs = log_beta_moment(a[..., None], b[..., None], np.arange(1, 5) / 2)
+    _, two, three, four = jnp.unstack(jnp.exp(logs - np.arange(1, 5) * logs[..., :1]), axis=-1)
+    return [
+        e,
+        jnp.where(a < 1, three - 3 * two + 2, e * e * (3 + e) + cube * v),
+        jnp.where(a < 1, four - 4 * three + 6 * two - 3, plain_fourth + rest),
+    ]
 
 
 def _log_product(factor: Array, powers: AnyArray) -> Array:

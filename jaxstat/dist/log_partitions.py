@@ -13,7 +13,9 @@ from jaxstat.runtime.precision import float_dtype
 
 # I0(r) in powers of r^2 / 4, and exp(-r) sqrt(2 pi r) I0(r) in powers of 1 / r.
 _ASCENDING = [1 / math.factorial(n) ** 2 for n in range(32)]
-_ASYMPTOTIC = np.cumprod([1] + [(2 * n - 1) ** 2 / (8 * n) for n in range(1, 26)]).tolist()
+_ASYMPTOTIC: AnyArray = np.cumprod(
+    [1] + [(2 * n - 1) ** 2 / (8 * n) for n in range(1, 26)]
+).tolist()
 _BESSEL_SWITCH = 16.0
 
 
@@ -107,7 +109,7 @@ def multivariate_normal(natural: Array) -> Array:
         return state, own * (own / row[..., j]) - jnp.log(row[..., j])
 
     state = unpacked(natural)
-    return 0.5 * jax.lax.scan(eliminate, state, np.arange(state[1].shape[-1]))[1].sum(0)
+    return 0.5 * jax.lax.scan(eliminate, state, jnp.arange(state[1].shape[-1]))[1].sum(0)
 
 
 def multivariate_normal_inverse(means: Array) -> Array:

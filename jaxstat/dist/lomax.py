@@ -47,6 +47,10 @@ class Lomax(Distribution):
         above = -self.concentration * self._growth(x)
         return log1mexp(above), above
 
+    def _tails(self, x: Array) -> tuple[Array, Array]:
+        above = -self.concentration * self._growth(x)
+        return -jnp.expm1(above), jnp.exp(above)
+
     def _grown(self, log_above: Array) -> Array:
         # In two halves, as the power may overflow where its product with the scale does not.
         half = jnp.expm1(-0.5 * log_above / self.concentration)

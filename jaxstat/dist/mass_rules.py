@@ -170,7 +170,7 @@ class Line(Axis):
     def cut(self, x: Array) -> Array:
         if self.low is None and self.high is None:
             return jnp.arcsinh(x)
-        above = 0.0 if self.low is None else jnp.log(x - self.low)
+        above: AnyArray = 0.0 if self.low is None else jnp.log(x - self.low)
         return above - (0.0 if self.high is None else jnp.log(self.high - x))
 
     def _log_density(self, v: Array) -> Array:

@@ -88,9 +88,9 @@ def matched(function: LogPartition, means: Vector, start: Vector) -> Vector:
         length = jnp.where(arrived, 1, length)
         return natural + length * step, arrived, arrived | (length == 0), steps + 1
 
-    def search(_: LogPartition, start: Vector) -> Vector:
-        state = start, jnp.array(False), jnp.array(False), jnp.int32(0)
-        natural, arrived, *_ = jax.lax.while_loop(
+    def search(residual: LogPartition, start: Vector) -> Vector:
+        state: tuple[Array, ...] = start, jnp.array(False), jnp.array(False), jnp.int32(0)
+        natural, arrived, _, _ = jax.lax.while_loop(
             lambda state: ~state[2] & (state[3] < _MOST_STEPS), advance, state
         )
         return jnp.where(arrived, natural, np.nan)

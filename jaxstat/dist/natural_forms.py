@@ -301,7 +301,7 @@ _FORMS: dict[type, _Form] = {
     ),
     Bernoulli: _Form(
         _logits,
-        lambda eta, _: Bernoulli(logits=eta),
+        lambda eta, _: Bernoulli(None, eta),
         lambda x, _: x,
         lambda eta, _: softplus(eta),
         lambda mean, _: jnp.log(mean) - jnp.log1p(-mean),

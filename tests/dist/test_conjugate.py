@@ -17,6 +17,14 @@ BOTH = dist.NormalInverseGamma(1, 0.5, 3, 2)
 COUNTS, TIMES = np.array([3, 1, 4, 2]), np.array([0.5, 1.2, 3.0, 0.8])
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _unoptimised():
+    """These functions compile themselves, so `run` cannot make that quick."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 def integrated(prior, log_likelihood):
     density = lambda t: np.exp(prior.logpdf(t) + log_likelihood(t).sum())  # noqa: E731
     return np.log(integrate.quad(density, *prior.support(), epsabs=0, epsrel=1e-11)[0])

@@ -19,6 +19,14 @@ DRAWS, LEVEL = 2000, 1e-4
 TAILS = np.array([1e-300, 1e-40, 1e-3, 0.4])
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _unoptimised():
+    """These functions compile themselves, so `run` cannot make that quick."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture(scope="module")
 def gamma():
     return dist.ExponentialFamily(
@@ -109,9 +117,12 @@ def test_a_heavy_tail_of_whole_numbers(run):
     def measure():
         axis = Lattice(lambda k: -2.5 * jnp.log(k), jnp.log, Integers(1, np.inf))
         table = MassTable(axis, axis, deep=True)
-        return table.log_tails(k)[1], table.expect(jnp.log), table.expect(jnp.square)
+        above = table.log_tails(k)[1]
+        back = table.inverse(-jnp.expm1(above), jnp.exp(above))
+        return above, back, table.expect(jnp.log), table.expect(jnp.square)
 
-    above, mean_log, square = run(measure)
+    above, back, mean_log, square = run(measure)
+    assert_allclose(back, k, 1e-12)
     assert_allclose(above, np.log(special.zeta(2.5, k + 1) / special.zeta(2.5)), 1e-12)
     slope = (special.zeta(2.5 + 1e-5) - special.zeta(2.5 - 1e-5)) / 2e-5
     assert_allclose([mean_log, square], [-slope / special.zeta(2.5), np.inf], 1e-8)

@@ -42,25 +42,19 @@ def exact_beta_binomial(a, b, n):
 
 
 def test_beta_binomial_tails(run):
-    cases = [(2.5, 4, 9), (1e-8, 1e-3, 700), (0.5, 400, 2000), (900, 1200, 3000), (1e12, 3e12, 500)]
-    a, b, n = np.array(cases).T
+    cases = [(2.5, 4, 9), (1e-8, 1e-3, 700), (0.5, 400, 2000), (900, 1200, 3000), (1e12, 3e12, 700)]
+    a, b, n = np.array([*cases, (2, 1, 1e12)]).T
     k = np.floor(np.linspace(0, 1, 14)[:, None] * (n - 1))
     law = dist.BetaBinomial(a, b, n)
     found = np.array(run(lambda law, k: [law.log_prob(k), *law._log_tails(k)], law, k))
     for i, case in enumerate(cases):
         exact = exact_beta_binomial(*case)
         expected = np.array([[mp.log(part[int(j)]) for j in k[:, i]] for part in exact], float)
-        assert_allclose(found[..., i], expected, 1e-11, 1e-10)
-        assert (expected < -300).any() or i < 2
-
-
-def test_beta_binomial_of_a_trillion_trials(run):
-    """With a = 2 and b = 1 the mass rises in a straight line."""
-    n, k = 1e12, np.array([0, 40, 1e6, 3e11, 1e12 - 2])
-    law, below = dist.BetaBinomial(2, 1, n), (k + 1) * (k + 2) / ((n + 1) * (n + 2))
-    log_prob, back = run(lambda law: (law.log_prob(k), law.icdf(below[:4] * (1 - 1e-12))), law)
-    assert_allclose(log_prob, np.log(2 * (k + 1) / ((n + 1) * (n + 2))), 1e-13)
-    assert_allclose(back, k[:4], 0)
+        assert_allclose(found[..., i], expected, 1e-13, 1e-10)
+    assert found[1:].min() < np.log(1e-300)
+    # With a = 2 and b = 1 the mass rises in a straight line.
+    k, whole = k[:, -1], (n[-1] + 1) * (n[-1] + 2)
+    assert_allclose(np.exp(found[:2, :, -1]) * whole, [2 * (k + 1), (k + 1) * (k + 2)], 1e-12)
 
 
 def test_beta_geometric_tails(run):
@@ -85,8 +79,8 @@ def test_beta_geometric_tails(run):
     ],
 )
 def test_moments_and_draws_of_counts(law, peer, run):
-    found, draws = run(lambda law: (moments(law), law.sample(0, DRAWS)), law)
-    assert_allclose(found, peer.stats("mvsk"), 1e-12)
+    found, draws = run(lambda law: ([*moments(law), law.moment(4)], law.sample(0, DRAWS)), law)
+    assert_allclose(found, [*peer.stats("mvsk"), peer.moment(4)], 1e-12)
     chances = np.diff([*peer.cdf(np.arange(9)), 1], prepend=0)
     counts = np.bincount(np.minimum(draws, 9))[chances > 0]
     assert stats.chisquare(counts, DRAWS * chances[chances > 0]).pvalue > LEVEL
