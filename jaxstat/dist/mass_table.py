@@ -285,8 +285,7 @@ class MassTable:
             return following, low, high, done | finished | jnp.isnan(gap), steps + 1
 
         guess = jnp.maximum(jnp.ceil(guess), start + 1) if axis.discrete else guess
-        state: tuple[Array, ...]
-        state = guess, start, stop, jnp.zeros(guess.shape, bool), jnp.int32(0)
+        state: tuple[Array, ...] = guess, start, stop, jnp.zeros(guess.shape, bool), jnp.int32(0)
         return jax.lax.while_loop(lambda s: ~s[3].all() & (s[4] < _MOST_STEPS), advance, state)[0]
 
     def expect(self, function: Callable[[Array], Array]) -> Array:
