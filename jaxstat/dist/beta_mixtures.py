@@ -72,8 +72,8 @@ def _raw_moment(order: int, ratio: Callable[[int], AnyArray], start: int = 0) ->
 
 def _logits(key: PRNGKeyArray, a: AnyArray, b: AnyArray, shape: Shape) -> Array:
     """The log odds of draws from Beta(a, b)."""
-    both = jnp.stack([jnp.broadcast_to(a, shape), jnp.broadcast_to(b, shape)])
-    return jnp.subtract(*variates.log_gamma(key, jax.lax.stop_gradient(both), both.shape))
+    pairs = zip(variates.split(key, 2), jax.lax.stop_gradient((a, b)), strict=True)
+    return jnp.subtract(*(variates.log_gamma(key, each, shape) for key, each in pairs))
 
 
 class BetaBinomial(Numerical):
