@@ -123,7 +123,10 @@ class VonMises(Distribution):
         angle, (low, high) = x - self.loc, self.support.bounds()
         rest = jnp.where(angle < 0, x - low, high - x)
         tail = von_mises_log_tail(self.concentration, magnitude(angle), rest)
-        return complemented(tail + self._log_peak(), angle < 0)
+        # By the centre the density is flat, which makes the median exact.
+        flat = angle**2 * (1 + self.concentration) < 1e-12
+        half = jnp.log(0.5 - jnp.exp(self._log_peak()) * jnp.where(flat, magnitude(angle), 0))
+        return complemented(jnp.where(flat, half, tail + self._log_peak()), angle < 0)
 
     def _guess(self, below: Array, above: Array) -> AnyArray:
         # Twice the sine of half the angle is nearly normal, when it is narrow.

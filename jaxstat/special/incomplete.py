@@ -20,7 +20,7 @@ from jaxstat.special.derivatives import elementwise
 from jaxstat.special.elementary import Chance, Pair, complemented, quiet_log
 from jaxstat.special.gauss import TERMS_PER_PASS, unit_integral
 from jaxstat.special.saddle_point import binomial_log_mass, deviance, poisson_log_mass
-from jaxstat.special.stirling import log_gamma_ratio, stirling
+from jaxstat.special.stirling import log_gamma_ratio
 
 _VAST = 1e36
 _TERMS = 28
@@ -93,22 +93,22 @@ def _log_tails(
     distance = jnp.where(lower, excess, -excess)
     mirrored = first, jnp.where(lower, x, 1 - x), jnp.where(lower, bx, a * (1 - x)), distance
 
-    def add_terms(sums: Pair, n: Array) -> tuple[Pair, None]:
-        series = (n * x - bx) * (1 / n) * (1 / (a + n) + sums[0])
+    def add_terms(sums: Pair, row: Array) -> tuple[Pair, None]:
+        n, inverse = row
+        series = (n * x - bx) * inverse * (1 / (a + n) + sums[0])
         return (series, _fraction_term(n, sums[1], *mirrored)), None
 
-    zeros, descending = jnp.zeros_like(log_density), as_float(range(_TERMS, 0, -1))
-    series, fraction = jax.lax.scan(add_terms, (zeros, zeros), descending, unroll=TERMS_PER_PASS)[0]
-    log_tail = log_density - jnp.log((distance + 1) * (first / (first + 1)) + fraction)
+    zeros, rows = jnp.zeros_like(log_density), as_float([(n, 1 / n) for n in range(_TERMS, 0, -1)])
+    series, fraction = jax.lax.scan(add_terms, (zeros, zeros), rows, unroll=TERMS_PER_PASS)[0]
+    log_ratio = -jnp.log((distance + 1) * (first / (first + 1)) + fraction)
 
-    variance = a * (b / (a + b))
-    in_bulk = (jnp.minimum(a, b) > _LARGE) & (distance < _BULK * jnp.sqrt(variance))
-    log_tail = jax.lax.cond(
+    in_bulk = (jnp.minimum(a, b) > _LARGE) & (distance**2 < _BULK**2 * a * (b / (a + b)))
+    log_ratio = jax.lax.cond(
         jnp.any(in_bulk),
-        lambda: jnp.where(in_bulk, _log_integral(first, second, distance, a, b), log_tail),
-        lambda: log_tail,
+        lambda: jnp.where(in_bulk, _log_ratio_by_quadrature(first, second, distance), log_ratio),
+        lambda: log_ratio,
     )
-    log_tail = jnp.where(in_series, leading + jnp.log1p(a * series), log_tail)
+    log_tail = jnp.where(in_series, leading + jnp.log1p(a * series), log_density + log_ratio)
     below, above = complemented(log_tail, in_series | lower)
     # At x = 0 the logs have no slope, but the upper tail has: these are its first two.
     edge = jnp.where(a == 1, bx + 0.5 * bx * x, jnp.where(a == 2, 0.5 * bx * (bx + x), 0))
@@ -124,18 +124,17 @@ def _fraction_term(n: Array, rest: Array, a: Array, x: Array, bx: Array, excess:
     return numerator / (denominator + rest)
 
 
-def _log_integral(first: Array, second: Array, start: Array, a: Array, b: AnyArray) -> Array:
-    """The log probability that the excess is above ``start``. The shapes come again, unmirrored."""
-    total = a + b
-    variance = a * (b / total)
+def _log_ratio_by_quadrature(a: Array, b: Array, start: Array) -> Array:
+    """The log of the lower tail over the density of the log-odds, where the excess is ``start``."""
+    share = a / (a + b)
     # Far enough for the density to fall by 1e-16, which is further on the skewed side.
-    length = jnp.minimum(first - start, 8.5 * jnp.sqrt(variance) + 24 * (first / total))
+    length = jnp.minimum(a - start, 8.5 * jnp.sqrt(share * b) + 24 * share)
+
+    def misfit(excess: Array) -> Array:
+        return deviance(a, a - excess, excess) + deviance(b, b + excess, -excess)
 
     def density(fraction: Array) -> Array:
         excess = start + length * fraction
-        left, right = first - excess, second + excess
-        misfit = deviance(first, left, excess) + deviance(second, right, -excess)
-        return jnp.exp(-misfit) * (1 / left + 1 / right)
+        return jnp.exp(-misfit(excess)) * (1 / (a - excess) + 1 / (b + excess))
 
-    scale = stirling(total) - stirling(a) - stirling(b)
-    return scale + jnp.log(variance * length * unit_integral(density, start, _NODES))
+    return misfit(start) + jnp.log(length * unit_integral(density, start, _NODES))
