@@ -136,6 +136,12 @@ class Elliptical(Distribution):
     def _entries(self) -> Distribution:
         """The laws of all the entries, as one batch."""
 
+    def _centred_normal(self, key: PRNGKeyArray, shape: Shape) -> Array:
+        # Drawn flat and kept apart, as XLA would not vectorise along a short last axis, and would
+        # draw each number again for every entry that uses it.
+        white = variates.normal(key, (math.prod(shape) * self.root.size,))
+        return self.root.color(jax.lax.optimization_barrier(white).reshape(*shape, self.root.size))
+
     def _informed(self, given: Root, offset: Vector) -> Self:
         """This law, after what the size of some given entries says about its spread."""
         return self
@@ -211,7 +217,7 @@ class MultivariateNormal(Elliptical):
         return -0.5 * self.root.squared_distance(x - self.loc) - constant
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
-        return self.loc + self.root.color(variates.normal(key, shape + self.event_shape))
+        return self.loc + self._centred_normal(key, shape)
 
     def _entropy(self) -> AnyArray:
         return self.root.log_determinant() + self.root.size * (LOG_SQRT_TWO_PI + 0.5)
@@ -284,21 +290,20 @@ class MultivariateStudentT(Elliptical):
         return log_gamma_ratio(0.5 * self.df, half) - volume
 
     def _log_prob(self, x: Array) -> Array:
-        offset = (x - self.loc) * jax.lax.rsqrt(self.df)[..., None]
+        offset, inverse = x - self.loc, 1 / self.df
+        distance = self.root.squared_distance(offset)
         # Where the squared distance overflows, its log comes from a vector that is shrunk first.
-        far = jnp.isinf(self.root.squared_distance(jax.lax.stop_gradient(offset)))
-        shrink = float(np.finfo(offset.dtype).tiny) ** 0.75
-        distance = self.root.squared_distance(offset * jnp.where(far, shrink, 1)[..., None])
-        log_far = jnp.log(jnp.where(far, distance, 1)) - 2 * math.log(shrink)
-        log = jnp.where(far, log_far, jnp.log1p(distance))
+        far, shrink = jnp.isinf(distance * inverse), float(np.finfo(x.dtype).tiny) ** 0.75
+        shrunk = jnp.where(far, self.root.squared_distance(offset, shrink), 1)
+        log_far = jnp.log(shrunk) - (jnp.log(self.df) + 2 * math.log(shrink))
+        log = jnp.where(far, log_far, jnp.log1p(jnp.where(far, 0, distance) * inverse))
         return self._log_peak() - 0.5 * (self.df + self.root.size) * log
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
         for_direction, for_size = variates.split(key, 2)
         half = 0.5 * self.df
         stretch = jnp.exp(0.5 * (jnp.log(half) - variates.log_gamma(for_size, half, shape)))
-        white = variates.normal(for_direction, shape + self.event_shape)
-        return self.loc + stretch[..., None] * self.root.color(white)
+        return self.loc + stretch[..., None] * self._centred_normal(for_direction, shape)
 
     def _entropy(self) -> AnyArray:
         half = 0.5 * self.root.size

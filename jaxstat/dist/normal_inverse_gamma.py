@@ -179,7 +179,7 @@ class NormalInverseGamma(Distribution):
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
         for_mean, for_variance = variates.split(key, 2)
         v = self.variance_marginal()._sample(for_variance, shape)
-        centred = self.unit.root.color(variates.normal(for_mean, shape + self.unit.event_shape))
+        centred = self.unit._centred_normal(for_mean, shape)
         return _joined(self.unit.loc + jnp.sqrt(v)[..., None] * centred, v)
 
     def _by_entry(self, measure: Callable[[Distribution], AnyArray]) -> Array:

@@ -17,8 +17,9 @@ from jaxstat.runtime.module import Module
 Vector = Float[AnyArray, "... size"]
 Square = Float[AnyArray, "... size size"]
 
-# Up to this size, products and solves are written out, and fuse with what surrounds them.
-_MOST_UNROLLED = 6
+# Up to the first size, products and solves are written out, and fuse with what surrounds them. Up
+# to the second, that is worth its compilation only for many vectors.
+_ALWAYS_UNROLLED, _MOST_UNROLLED, _MANY = 3, 12, 256
 # Loose enough for matrices that were stored as float32.
 _ASYMMETRY = 1e-5
 
@@ -121,11 +122,12 @@ class Root(Module):
         """The inverse of `color`."""
         return _apply(self.triangle, vectors, solve=not self.inverted)
 
-    def squared_distance(self, vectors: Vector) -> Float[AnyArray, "..."]:
-        """The squared length of whitened vectors."""
-        if self.size > _MOST_UNROLLED:
-            return (self.whiten(vectors) ** 2).sum(-1)
-        return sum(entry**2 for entry in _entries(self.triangle, vectors, not self.inverted))
+    def squared_distance(self, vectors: Vector, factor: float = 1.0) -> Float[AnyArray, "..."]:
+        """The squared length of ``factor`` times the whitened vectors."""
+        if _unrolls(vectors):
+            entries = _entries(self.triangle, vectors, not self.inverted)
+            return sum((factor * entry) ** 2 for entry in entries)
+        return ((factor * self.whiten(vectors)) ** 2).sum(-1)
 
     def variance_along(self, directions: Vector) -> Float[AnyArray, "..."]:
         """t' L L' t, for each direction t."""
@@ -184,6 +186,11 @@ def _triangle(matrix: Square, form: str) -> Square:
     return xp.tril(matrix) if form == "scale_tril" else xp.linalg.cholesky(matrix)
 
 
+def _unrolls(vectors: Vector) -> bool:
+    size = vectors.shape[-1]
+    return size <= (_MOST_UNROLLED if vectors.size >= _MANY * size else _ALWAYS_UNROLLED)
+
+
 def _entries(triangle: Square, vectors: Vector, solve: bool) -> list[AnyArray]:
     """A lower triangle times vectors, or its inverse times them, entry by entry."""
     given = [vectors[..., i] for i in range(triangle.shape[-1])]
@@ -202,8 +209,11 @@ def _apply(triangle: Square, vectors: Vector, solve: bool) -> Vector:
         return solve_triangular(triangle, columns, True) if solve else product(triangle, columns)
 
     with jax.numpy_rank_promotion("allow"):
-        if size <= _MOST_UNROLLED:
+        if _unrolls(vectors):
             return xp.stack(_entries(triangle, vectors, solve), axis=-1)
+        if triangle.ndim == 2 and vectors.size > max(_MANY, 4 * size) * size:
+            # For so many vectors, one product with the inverse is far quicker than substitution.
+            return product(vectors, (act(xp.eye(size)) if solve else triangle).T)
         if triangle.ndim == 2:
             return act(vectors.reshape(-1, size).T).T.reshape(vectors.shape)
         batch = np.broadcast_shapes(triangle.shape[:-2], vectors.shape[:-1])

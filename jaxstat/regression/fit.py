@@ -101,7 +101,7 @@ class Regression(Tabulated, Result, Module):
         low, high = central_interval(self._estimates, self._scales, self.df, level)
         if name is None:
             return self.columns.label(low), self.columns.label(high)
-        entry = self.columns.layout.entries(name)
+        entry = self.columns.layout.entries(str(name))
         return low[..., entry][()], high[..., entry][()]
 
     def predict(self, X: Any, **noise: Any) -> Prediction:

@@ -23,14 +23,14 @@ class Columns(NamedTuple):
     Attributes:
         names: one for each coefficient.
         named: whether the names are the user's, so that later designs are matched by them.
-        series: whether results are pandas Series, as the design was a DataFrame.
+        index_labels: the labels of results that are pandas Series, as they are for a DataFrame.
         intercept: whether the first column is ones that we added.
         dtype: the coarsest precision in which any column was stored.
     """
 
     names: tuple[str, ...]
     named: bool
-    series: bool
+    index_labels: tuple[Any, ...] | None
     intercept: bool
     dtype: str
     response: str = "y"
@@ -42,18 +42,18 @@ class Columns(NamedTuple):
 
     def label(self, values: Float[AnyArray, "... k"]) -> Any:
         """One value for each coefficient: a Series, if the design was a DataFrame."""
-        if not self.series or is_traced(values) or values.ndim > 1:
+        if self.index_labels is None or is_traced(values) or values.ndim > 1:
             return values
         import pandas
 
-        return pandas.Series(np.asarray(values), _pandas_index(self.names).view())
+        return pandas.Series(np.asarray(values), _pandas_index(self.index_labels).view())
 
 
 @functools.lru_cache(maxsize=8)
-def _pandas_index(names: tuple[str, ...]) -> Any:
+def _pandas_index(labels: tuple[Any, ...]) -> Any:
     import pandas
 
-    return pandas.Index(names)
+    return pandas.Index(labels, tupleize_cols=False)
 
 
 def is_pandas(value: Any) -> bool:
@@ -119,7 +119,8 @@ def read_design(X: Any, names: Sequence[str] | None, intercept: bool) -> tuple[D
     if len(set(labels)) < len(labels):
         twice = sorted({repr(name) for name in labels if labels.count(name) > 1})
         raise ValueError(f"X's columns need different names, but {listed(twice)} comes twice.")
-    columns = Columns(tuple(labels), given is not None, is_pandas(X), intercept, _coarsest(X))
+    index = (*labels[:intercept], *(own or labels[intercept:])) if is_pandas(X) else None
+    columns = Columns(tuple(labels), given is not None, index, intercept, _coarsest(X))
     return _with_intercept(design, intercept), columns
 
 

@@ -56,12 +56,12 @@ class Noise(NamedTuple):
                     f"{array.shape}. For independent rows, give sigma or weights."
                 )
             return cls(triangle=Root.checked(kind, "covariance_matrix", array).triangle)
-        if array.shape not in ((), (rows,)):
+        if array.shape not in ((), (rows,), (rows, 1)):
             raise ValueError(
                 f"{kind} must be one number, or one for each of X's {rows} rows, but it has shape "
                 f"{array.shape}. For correlated rows, give covariance or relative_covariance."
             )
-        array = xp.broadcast_to(array, (rows,))
+        array = xp.broadcast_to(array.ravel(), (rows,))
         valid = (array < np.inf) & (array > 0 if kind == "sigma" else array >= 0)
         if xp is np and not valid.all():
             row, needed = valid.argmin(), "positive" if kind == "sigma" else "at least 0"

@@ -20,9 +20,12 @@ from jaxstat.runtime.arrays import AnyArray, namespace, while_loop
 from jaxstat.runtime.linalg import inverse_root, product, solve_triangular, square_root
 
 _MOST_PASSES = 10
-# A pass is the last if it magnifies rounding by less than this. For a long design, where another
-# is dear, that leaves twelve digits.
-_HARMLESS, _HARMLESS_IF_LONG = 30.0, 1e4
+# A pass is the last if it magnifies rounding by less than this. A long design's passes are dear,
+# and its sums are less exact in any case.
+_HARMLESS, _HARMLESS_IF_LONG = 30.0, 300.0
+# A change of basis magnifies rounding by only the square root of what a Gram matrix does, as QR
+# would. Below these losses it is made without extra precision.
+_PLAIN, _PLAIN_IF_LONG = 900.0, 1e8
 # Squares in this range leave room for a change of basis.
 _SAFE_SQUARES = 1e-150, 1e150
 
@@ -97,8 +100,8 @@ def solve(rows: Rows) -> Solution:
     rounding = last.gram.diagonal()[size:] * (step.loss * resolution(squares.dtype))
     misfits = square_root(step.unexplained * (step.unexplained > rounding))
     if units is None:
-        return Solution(-top[:, size:], top[:, :size], misfits, lengths, inflation)
-    coefficients = -top[:, size:] * (units[None, size:] / units[:size, None])
+        return Solution(0 - top[:, size:], top[:, :size], misfits, lengths, inflation)
+    coefficients = 0 - top[:, size:] * (units[None, size:] / units[:size, None])
     root = top[:, :size] / units[:size, None]
     return Solution(coefficients, root, misfits * units[size:], lengths * units, inflation)
 
@@ -153,8 +156,7 @@ def _passes(rows: Rows) -> tuple[AnyArray | None, Float[AnyArray, " width"], _Pa
     loss = xp.maximum(start.step.loss, squares[size] / abs(start.step.unexplained[0]))
     if xp is np and loss < harmless:
         return units, squares, start
-    # A change of basis magnifies rounding by only the square root of what a Gram matrix does.
-    precise = xp is not np or not loss < harmless**2
+    precise = xp is not np or not loss < (_PLAIN_IF_LONG if rows.is_long else _PLAIN)
 
     def going(state: _Pass) -> AnyArray:
         wanted = xp.where(state.count == 1, ~(loss < harmless), state.step.loss > _HARMLESS)

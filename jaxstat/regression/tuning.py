@@ -58,9 +58,11 @@ def best_log_ratio(
     design, offset = rows[:, :size], rows[:, size] - product(rows[:, :size], belief.loc)
     scaled = solve_triangular(belief.whitener.T, design.T).T
     directions, singular, _ = xp.linalg.svd(scaled, full_matrices=False)
-    along = product(offset, directions)
-    rest = ((offset - product(directions, along)) ** 2).sum()
     seen = singular > size * eps * singular[0]
+    along = product(offset, directions) * seen
+    rest = ((offset - product(directions, along)) ** 2).sum()
+    # In an exact fit, rounding must not pass for noise.
+    rest *= rest > (16 * eps * length(offset)) ** 2
     penalty = _penalty(belief, count, maximize)
 
     def value_and_slope(t: Float[AnyArray, " points"]) -> tuple[AnyArray, AnyArray]:

@@ -150,3 +150,5 @@ def test_an_evidence_without_a_maximum_is_reported():
         fit = linear([1, 1], [0.1, 0.2], prior=dist.Normal(), sigma=1, maximize="scale")
     assert fit.status == Status.NOT_CONVERGED
     assert_allclose(fit.log_z, stats.norm.logpdf([0.1, 0.2]).sum(), 1e-6)
+    with pytest.warns(InferenceWarning, match="no maximum"):
+        linear([1, 2, 3], [0.1, 0.2, 0.3], prior=dist.Normal(), maximize=["scale", "noise"])

@@ -45,6 +45,7 @@ def test_names_label_the_results_and_match_later_columns():
     assert_allclose(FIT.predict(shuffled.iloc[2]).mean, FIT.fitted[2:3])
     assert_allclose(FIT.update(shuffled.iloc[2], 4).stderr, FIT.update(X[2], 4).stderr)
     assert linear(FRAME["dose"], SERIES, intercept=True).names == ("const", "dose")
+    assert_allclose(linear(pd.DataFrame(X), Y).coefficients[1], slope)
 
 
 def test_a_result_does_not_change_with_the_arrays_that_made_it_or_came_from_it():
