@@ -49,12 +49,19 @@ def test_densities_from_host_traced_and_batched_matrices(size, run):
     assert_allclose(run(log_probs, covariance), expected * 2, 1e-11)
 
 
-@pytest.mark.parametrize("size", [2, 8])
-def test_draws(size, run):
+@pytest.mark.parametrize("size", [4, 14])
+def test_draws_and_the_densities_of_many(size, run):
     loc, covariance = problem(size)
-    draws = run(lambda laws: [law.sample(0, DRAWS) for law in laws], laws_of(loc, covariance)[1:])
-    peers = [stats.chi2(size), stats.chi2(size), stats.f(size, 5.5, scale=size)]
-    for found, peer in zip(draws, peers, strict=True):
+
+    def both(law):
+        return (draws := law.sample(0, DRAWS)), law.log_prob(draws)
+
+    answers = run(lambda laws: list(map(both, laws)), laws_of(loc, covariance)[1::2])
+    radial = stats.chi2(size), stats.f(size, 5.5, scale=size)
+    for (found, log_prob), whole, peer in zip(
+        answers, peers_of(loc, covariance)[2:], radial, strict=True
+    ):
+        assert_allclose(log_prob, whole.logpdf(found), 1e-11)
         distances = np.sum((found - loc) @ np.linalg.inv(covariance) * (found - loc), axis=1)
         assert stats.kstest(distances, peer.cdf).pvalue > LEVEL
 
@@ -88,7 +95,11 @@ def test_the_joint_density_is_the_marginal_times_the_conditional(run):
     pair = [p.logpdf(x[given]) for p in peers_of(loc[given], covariance[given][:, given])[1:]]
     last = [p.logpdf(x[3]) for p in peers_of(loc[3:], covariance[3:, 3:])[1:]]
     expected = np.transpose([pair, joint - pair, last, joint - last])
-    assert_allclose(run(lambda traced: parts(laws + traced), laws), [*expected] * 2, 1e-11)
+    assert_allclose(run(parts, laws), expected, 1e-11)
+    slope = np.linalg.solve(covariance[given][:, given], covariance[given][:, rest])
+    for on_host in laws:
+        found = on_host.conditional(given, x[given]).loc
+        assert_allclose(found, loc[rest] + (x - loc)[given] @ slope, 1e-11)
 
 
 def test_values_outside_and_invalid_traced_parameters(run):
@@ -138,7 +149,13 @@ def test_the_t_entropy_and_information_about_df_at_any_df(run):
     assert_allclose(np.transpose(found), list(map(exact, dfs)), 1e-10)
 
 
-def test_moments_entropies_and_transforms(run):
+def test_moments_entropies_and_transforms(run, monkeypatch):
+    def of_five_df(law, t):
+        r = 5**0.5 * t
+        return jax.numpy.exp(-r) * (1 + r + r**2 / 3)
+
+    # The scalar law's Fourier integral has its own tests, and takes seconds to compile.
+    monkeypatch.setattr(dist.StudentT, "_characteristic", of_five_df)
     t, normal = np.array([[0.3, -0.5], [0, 0]]), laws_of(MEAN, COVARIANCE)[1]
     student = dist.MultivariateStudentT(5, MEAN, np.linalg.cholesky(COVARIANCE))
 

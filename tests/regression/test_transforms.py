@@ -1,7 +1,6 @@
 """Regression under jit, vmap, scan and grad."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -13,7 +12,7 @@ from jaxstat.regression import linear
 def report(fit, X):
     prediction = fit.predict(X[:2], weights=2)
     parts = [fit.coefficients, fit.stderr, fit.p_values, fit.r_squared, fit.f_p_value, fit.bic]
-    return [*parts, *fit.interval(), prediction.stderr, prediction.observation_scale]
+    return [*parts, prediction.stderr, prediction.observation_scale]
 
 
 def test_a_bad_member_of_a_batch_costs_only_itself(data, run):
@@ -29,6 +28,7 @@ def test_a_bad_member_of_a_batch_costs_only_itself(data, run):
     fits, found = run(jax.vmap(fitted), designs, weights)
     bad = [Status.NOT_FINITE, Status.IMPROPER] * 2
     assert fits.code.tolist() == [Status.OK, Status.OK, *bad]
+    assert_allclose(fits.interval()[1][0], linear(X, y).interval()[1], 1e-10)
     assert np.isnan(fits.coefficients[2:]).all() and "2 of 6" in repr(fits)
     for i in 0, 1:
         expected = np.hstack(report(linear(X[i:], y[i:]), X))
@@ -43,9 +43,11 @@ def test_updates_in_a_scan(data, run):
     start = linear(X[:1], y[:1], **options).compact()
 
     def stream(X, y):
-        return jax.lax.scan(lambda fit, row: (fit.update(*row), None), start, (X, y))[0]
+        fit = jax.lax.scan(lambda fit, row: (fit.update(*row), None), start, (X, y))[0]
+        return fit, fit.interval(level=0.9)
 
-    found, whole = run(stream, X[1:], y[1:]), linear(X, y, **options)
+    (found, interval), whole = run(stream, X[1:], y[1:]), linear(X, y, **options)
+    assert_allclose(interval, whole.interval(level=0.9), 1e-11)
     assert_allclose([*found.coefficients, found.log_z], [*whole.coefficients, whole.log_z], 1e-11)
 
 
@@ -86,7 +88,7 @@ def test_gradients_match_differences_of_fits_on_the_host(tuned, data, run):
         fit = linear(*moved, prior=prior, maximize="scale")
         return fit.prior_scale + fit.coefficients[1] + fit.log_z
 
-    found = run(jax.value_and_grad(answer), jnp.zeros(()))
+    found = run(lambda step: jax.jvp(answer, (step,), (1.0,)), 0.0)
     assert_allclose(found[0], answer(0.0), 1e-11)
     assert_allclose(found[1], (answer(1e-5) - answer(-1e-5)) / 2e-5, 1e-7)
 
