@@ -223,9 +223,9 @@ class Regression(Tabulated, Result, Module):
         check_finite("X", design, self.names, row_labels(_as_rows(X, design), **noise))
         if kind is None and self.described_by is not None:
             return design, None
-        if value is not None and value is self.shared_sigma:
+        if self.shared_sigma is not None and value is self.shared_sigma:
             # A batch of fits has a batch of these.
-            return design, Noise(1 / value[..., None])
+            return design, Noise(1 / self.shared_sigma[..., None])
         return design, Noise.read(kind, value, len(design))
 
     def _predicted(self, design: AnyArray, noise: Noise | None) -> Prediction:

@@ -79,10 +79,10 @@ def gram(block: Block) -> Square:
     return product(block.T, block)
 
 
-def power_of_two(sizes: AnyArray) -> AnyArray:
-    """The next powers of two above these, by which numbers are scaled without rounding."""
+def power_of_two(sizes: AnyArray, bits: int = 0) -> AnyArray:
+    """The next powers of two above these, over 2^bits. They scale numbers without rounding."""
     xp = namespace(sizes)
-    return xp.ldexp(xp.ones_like(sizes), xp.frexp(constant(sizes))[1])
+    return xp.ldexp(sizes.dtype.type(2.0**-bits), xp.frexp(constant(sizes))[1])
 
 
 def precise_product(block: Block, basis: Square) -> Block:
@@ -95,9 +95,9 @@ def precise_product(block: Block, basis: Square) -> Block:
     bits = (np.finfo(block.dtype).nmant - math.ceil(math.log2(len(basis)))) // 2
     # Rows of ``columns`` are contiguous, which NumPy needs in order to be quick on a narrow block.
     columns = np.ascontiguousarray(block.T) if xp is np else block.T
-    units = power_of_two(abs(columns).max(axis=1, keepdims=True)) * 2.0**-bits
+    units = power_of_two(abs(columns).max(axis=1, keepdims=True), bits)
     columns, basis = columns * (1 / units), basis * units
-    steps = power_of_two(abs(basis).max(axis=0, keepdims=True)) * 2.0**-bits
+    steps = power_of_two(abs(basis).max(axis=0, keepdims=True), bits)
     leading, coarse = xp.rint(constant(columns)), xp.rint(basis / steps) * steps
     small = product(leading.T, basis - coarse) + product((columns - leading).T, basis)
     return product(leading.T, coarse) + small

@@ -59,7 +59,7 @@ def _pandas_index(labels: tuple[Any, ...]) -> Any:
 def is_pandas(value: Any) -> bool:
     # If pandas was never imported, nothing can be a pandas object.
     pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
+    return pandas is not None and isinstance(value, (pandas.Series, pandas.DataFrame))
 
 
 def numbers(name: str, value: Any) -> AnyArray:

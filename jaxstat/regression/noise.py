@@ -19,6 +19,7 @@ from jaxstat.runtime.arrays import AnyArray, namespace
 from jaxstat.runtime.linalg import length, solve_triangular, square_root
 
 KNOWN = "sigma", "covariance"
+_IS_RESPONSE = np.array([[True, False]])
 
 
 def noise_argument(**arguments: Any) -> tuple[str | None, Any]:
@@ -116,7 +117,7 @@ class Observations(NamedTuple):
         """
         design, response, (factors, triangle) = self.counted()
         xp = namespace(design)
-        responses = xp.concatenate([response[:, None], xp.ones((len(design), 1))], axis=1)
+        responses = xp.where(_IS_RESPONSE, response[:, None], 1)
         count = xp.asarray(len(design), design.dtype)[()]
         if triangle is not None:
             white = solve_triangular(triangle, xp.hstack([design, responses]), lower=True)

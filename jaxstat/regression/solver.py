@@ -77,6 +77,7 @@ class _Pass(NamedTuple):
     gram: Square
     step: _Step
     count: AnyArray
+    again: AnyArray
 
 
 @functools.cache
@@ -89,15 +90,14 @@ def solve(rows: Rows) -> Solution:
     """The fit of the responses. Collinear columns have an inflation above 1 / `resolution`."""
     xp, size = namespace(rows.design), rows.design.shape[1]
     if xp is np:
-        units, squares, last = _passes(rows)
-        step = last.step
+        units, squares, (_, final, step, *_) = _passes(rows)
+        reached = step.basis
     else:
         units, squares, basis, final, reached = _traced_passes(rows)
         step = _improve(basis, final, size)
-        last = _Pass(basis, final, step._replace(basis=reached), None)
     lengths, top = xp.sqrt(squares), step.basis[:size]
-    inflation = lengths[:size] * xp.sqrt(_row_squares(last.step.basis, size))
-    rounding = last.gram.diagonal()[size:] * (step.loss * resolution(squares.dtype))
+    inflation = xp.sqrt(squares[:size] * _row_squares(reached[:size, :size]))
+    rounding = final.diagonal()[size:] * (step.loss * resolution(squares.dtype))
     misfits = square_root(step.unexplained * (step.unexplained > rounding))
     if units is None:
         return Solution(0 - top[:, size:], top[:, :size], misfits, lengths, inflation)
@@ -106,9 +106,10 @@ def solve(rows: Rows) -> Solution:
     return Solution(coefficients, root, misfits * units[size:], lengths * units, inflation)
 
 
-def _row_squares(basis: Square, size: int) -> Float[AnyArray, " k"]:
-    root = basis[:size, :size]
-    return (root * root).sum(axis=1)
+def _row_squares(matrix: Float[AnyArray, "rows columns"]) -> Float[AnyArray, " rows"]:
+    if isinstance(matrix, np.ndarray):
+        return np.vecdot(matrix, matrix)
+    return (matrix * matrix).sum(axis=1)
 
 
 def _improve(basis: Square, gram: Square, size: int, shift: float = 0.0) -> _Step:
@@ -117,8 +118,8 @@ def _improve(basis: Square, gram: Square, size: int, shift: float = 0.0) -> _Ste
     projections = product(inverse.T, gram[:size, size:])
     left = product(basis[:, :size], inverse)
     improved = xp.concatenate([left, basis[:, size:] - product(left, projections)], axis=1)
-    unexplained = squares[size:] - (projections * projections).sum(axis=0)
-    return _Step(improved, unexplained, (squares[:size] * _row_squares(inverse, size)).max())
+    unexplained = squares[size:] - _row_squares(projections.T)
+    return _Step(improved, unexplained, (squares[:size] * _row_squares(inverse)).max())
 
 
 def _safe_step(basis: Square, gram: Square, size: int) -> _Step:
@@ -150,26 +151,27 @@ def _passes(rows: Rows) -> tuple[AnyArray | None, Float[AnyArray, " width"], _Pa
     xp, size, dtype = namespace(rows.design), rows.design.shape[1], rows.design.dtype
     units, first = _first_pass(rows)
     squares, identity = first.diagonal(), xp.eye(len(first), dtype=dtype)
-    start = _Pass(identity, first, _safe_step(identity, first, size), 1)
-    harmless = 0.0 if dtype == np.float32 else _HARMLESS_IF_LONG if rows.is_long else _HARMLESS
+    step = _safe_step(identity, first, size)
+    harmless, plain = (_HARMLESS_IF_LONG, _PLAIN_IF_LONG) if rows.is_long else (_HARMLESS, _PLAIN)
     # Only in the first pass is the response so much longer than its residual as to matter.
-    loss = xp.maximum(start.step.loss, squares[size] / abs(start.step.unexplained[0]))
-    if xp is np and loss < harmless:
+    loss = xp.maximum(step.loss, squares[size] / abs(step.unexplained[0]))
+    start = _Pass(identity, first, step, 1, ~(loss < (harmless if dtype == np.float64 else 0)))
+    if xp is np and not start.again:
         return units, squares, start
-    precise = xp is not np or not loss < (_PLAIN_IF_LONG if rows.is_long else _PLAIN)
-
-    def going(state: _Pass) -> AnyArray:
-        wanted = xp.where(state.count == 1, ~(loss < harmless), state.step.loss > _HARMLESS)
-        # This bounds the inflations from below. NaN ends the passes too.
-        reached = (squares[:size] * _row_squares(state.step.basis, size)).max()
-        return wanted & (reached * resolution(dtype) ** 2 < 1) & (state.count < _MOST_PASSES)
+    precise = xp is not np or not loss < plain
 
     def advance(state: _Pass) -> _Pass:
-        basis = state.step.basis
+        basis, count = state.step.basis, state.count + 1
         squared = _gram_in(rows, units, basis, precise)
-        return _Pass(basis, squared, _safe_step(basis, squared, size), state.count + 1)
+        step = _safe_step(basis, squared, size)
+        again = step.loss > _HARMLESS
+        if xp is not np or again:
+            # This bounds the inflations from below. NaN ends the passes too.
+            reached = (squares[:size] * _row_squares(step.basis[:size, :size])).max()
+            again &= (reached * resolution(dtype) ** 2 < 1) & (count < _MOST_PASSES)
+        return _Pass(basis, squared, step, count, again)
 
-    return units, squares, while_loop(going, advance, start)
+    return units, squares, while_loop(lambda state: state.again, advance, start)
 
 
 @jax.custom_jvp
