@@ -19,6 +19,7 @@ from jaxstat.runtime.arrays import AnyArray, namespace
 from jaxstat.runtime.linalg import length, solve_triangular, square_root
 
 KNOWN = "sigma", "covariance"
+_IS_RESPONSE = np.array([[True, False]])
 
 
 def noise_argument(**arguments: Any) -> tuple[str | None, Any]:
@@ -56,12 +57,12 @@ class Noise(NamedTuple):
                     f"{array.shape}. For independent rows, give sigma or weights."
                 )
             return cls(triangle=Root.checked(kind, "covariance_matrix", array).triangle)
-        if array.shape not in ((), (rows,)):
+        if array.shape not in ((), (rows,), (rows, 1)):
             raise ValueError(
                 f"{kind} must be one number, or one for each of X's {rows} rows, but it has shape "
                 f"{array.shape}. For correlated rows, give covariance or relative_covariance."
             )
-        array = xp.broadcast_to(array, (rows,))
+        array = xp.broadcast_to(array.ravel(), (rows,))
         valid = (array < np.inf) & (array > 0 if kind == "sigma" else array >= 0)
         if xp is np and not valid.all():
             row, needed = valid.argmin(), "positive" if kind == "sigma" else "at least 0"
@@ -116,7 +117,7 @@ class Observations(NamedTuple):
         """
         design, response, (factors, triangle) = self.counted()
         xp = namespace(design)
-        responses = xp.concatenate([response[:, None], xp.ones((len(design), 1))], axis=1)
+        responses = xp.where(_IS_RESPONSE, response[:, None], 1)
         count = xp.asarray(len(design), design.dtype)[()]
         if triangle is not None:
             white = solve_triangular(triangle, xp.hstack([design, responses]), lower=True)
