@@ -18,7 +18,7 @@ from jaxstat.special.derivatives import slope
 from jaxstat.special.elementary import Pair, log1mexp, log_of
 from jaxstat.special.incomplete import gamma_log_tails
 from jaxstat.special.inverses import gamma_log_quantile
-from jaxstat.special.saddle_point import gamma_log_density, poisson_log_mass
+from jaxstat.special.saddle_point import gamma_log_density, inverse_gamma_log_density
 from jaxstat.special.stirling import stirling
 
 
@@ -200,8 +200,7 @@ class InverseGamma(_Shaped):
         return -self._typical_log(-offset)
 
     def _log_prob(self, x: Array) -> Array:
-        a, log_x = self.concentration, jnp.log(x)
-        return poisson_log_mass(a, self.rate / x, jnp.log(self.rate) - log_x) + jnp.log(a) - log_x
+        return inverse_gamma_log_density(self.concentration, self.rate, x)
 
     def _pull_back(self, u: Array) -> tuple[Array, Array]:
         return jnp.exp(u), self._log_density_of_log(-u)

@@ -91,9 +91,8 @@ def _marsaglia_tsang(u: Array, v: Array, d: Array) -> Array:
     z = _normal(u)
     step = z * jax.lax.rsqrt(9 * d)
     growth = step * (3 + step * (3 + step))
-    cube = (1 + step) ** 3
-    log_ratio = 0.5 * z * z - d * deviance(1.0, cube, -growth)
-    return jnp.where((cube > 0) & (jnp.log(v) <= log_ratio), cube, jnp.nan)
+    log_ratio = 0.5 * z * z + d * (3 * jnp.log1p(step) - growth)
+    return jnp.where(jnp.log(v) <= log_ratio, (1 + step) ** 3, jnp.nan)
 
 
 def von_mises(key: PRNGKeyArray, concentration: AnyArray, shape: tuple[int, ...]) -> Array:

@@ -66,12 +66,22 @@ def gamma_log_density(a: AnyArray, rate: AnyArray, x: AnyArray) -> Array:
     """log(rate^a x^(a - 1) exp(-rate x) / Gamma(a))."""
 
     def careful(a: Array, rate: Array, x: Array) -> Array:
-        log_x = jnp.log(jnp.where(x == 0, 1, x))
-        misfit = deviance(a, rate * x, log_mean=jnp.log(rate) + log_x)
-        return (jnp.log(a) - stirling(a)) - misfit - log_x + _at_edge(a, x)
+        return _bell(a, a - 1, x, rate / a) + (jnp.log(rate) - stirling(a))
 
     def plain(a: Array, rate: Array, x: Array) -> Array:
         return power_log(a - 1, x) - rate * x + (a * jnp.log(rate) - lgamma(a))
+
+    return polished(careful, plain, a, rate, x)
+
+
+def inverse_gamma_log_density(a: AnyArray, rate: AnyArray, x: AnyArray) -> Array:
+    """The log density of x, if 1 / x follows that gamma law."""
+
+    def careful(a: Array, rate: Array, x: Array) -> Array:
+        return _bell(a, a + 1, 1 / x, rate / a) + (jnp.log(a * (a / rate)) - stirling(a))
+
+    def plain(a: Array, rate: Array, x: Array) -> Array:
+        return -(a + 1) * jnp.log(x) - rate / x + (a * jnp.log(rate) - lgamma(a))
 
     return polished(careful, plain, a, rate, x)
 
@@ -80,10 +90,9 @@ def beta_log_density(a: AnyArray, b: AnyArray, x: AnyArray) -> Array:
     """log(x^(a - 1) (1 - x)^(b - 1) / B(a, b))."""
 
     def careful(a: Array, b: Array, x: Array) -> Array:
-        y = 1 - x
-        log_x, log_y = jnp.log(jnp.where(x == 0, 1, x)), jnp.log(jnp.where(x == 1, 1, y))
-        mass = _binomial(a, b, Chance(x, y, log_x, log_y))
-        return mass + jnp.log(a * (b / (a + b))) - log_x - log_y + _at_edge(a, x) + _at_edge(b, y)
+        total = a + b
+        constant = jnp.log(total) + stirling(total) - stirling(a) - stirling(b)
+        return _bell(a, a - 1, x, total / a) + _bell(b, b - 1, 1 - x, total / b) + constant
 
     def plain(a: Array, b: Array, x: Array) -> Array:
         normalizer = lgamma(a) + lgamma(b) - lgamma(a + b)
@@ -92,6 +101,13 @@ def beta_log_density(a: AnyArray, b: AnyArray, x: AnyArray) -> Array:
     return polished(careful, plain, a, b, x)
 
 
-def _at_edge(a: Array, x: Array) -> Array:
-    """(a - 1) log x where x is 0, and 0 elsewhere."""
-    return jnp.where(x == 0, jnp.where(a == 1, 0, (1 - a) * jnp.inf), 0)
+def _bell(a: Array, power: Array, x: Array, factor: Array) -> Array:
+    """power log r - a (r - 1), for r = factor x.
+
+    Both terms see the same rounded r, so what is lost is no more than an ulp of x would change.
+    """
+    limits = jnp.finfo(x.dtype)
+    r = jnp.minimum(factor * x, limits.max)
+    lost = r < limits.tiny
+    log = jnp.log(jnp.where(lost, x, r)) + jnp.where(lost, jnp.log(factor), 0)
+    return counted(power, log) - a * (r - 1)
