@@ -1,6 +1,7 @@
 """Counts of trials whose chance of success is itself drawn from a beta law."""
 
 import math
+from collections.abc import Callable
 from typing import ClassVar
 
 import equinox as eqx
@@ -56,10 +57,23 @@ def _log_beta_moment(a: Array, b: Array, m: Array) -> Array:
     return -total
 
 
+def _raw_moment(order: int, ratio: Callable[[int], AnyArray], start: int = 0) -> AnyArray:
+    """E (start + K)^order, from the ratio of K's factorial moment of order j + 1 to that of j."""
+    # Multiplying k (k - 1) ... (k - j + 1) by start + k gives the next, and start + j times itself.
+    weights = [1]
+    for _ in range(order):
+        pairs = enumerate(zip([*weights, 0], [0, *weights], strict=True))
+        weights = [(start + j) * own + lower for j, (own, lower) in pairs]
+    total: AnyArray = 1.0
+    for j in reversed(range(order)):
+        total = float(weights[j]) + ratio(j) * total
+    return total
+
+
 def _logits(key: PRNGKeyArray, a: AnyArray, b: AnyArray, shape: Shape) -> Array:
     """The log odds of draws from Beta(a, b)."""
-    both = jnp.stack([jnp.broadcast_to(a, shape), jnp.broadcast_to(b, shape)])
-    return jnp.subtract(*variates.log_gamma(key, jax.lax.stop_gradient(both), both.shape))
+    pairs = zip(variates.split(key, 2), jax.lax.stop_gradient((a, b)), strict=True)
+    return jnp.subtract(*(variates.log_gamma(key, each, shape) for key, each in pairs))
 
 
 class BetaBinomial(Numerical):
@@ -68,8 +82,8 @@ class BetaBinomial(Numerical):
     P(k) = C(n, k) B(a + k, b + n - k) / B(a, b), for a = concentration1 and b = concentration0.
 
     Example:
-        >>> round(float(dist.BetaBinomial(1, 1, 9).cdf(2)), 12)
-        0.3
+        >>> float(dist.BetaBinomial(1, 3, 8).mean)
+        2.0
     """
 
     parameters: ClassVar[dict[str, Support]] = {
@@ -96,14 +110,17 @@ class BetaBinomial(Numerical):
         # and a beta density, over the posterior's density.
         a, b, n = jnp.broadcast_arrays(self.concentration1, self.concentration0, self.total_count)
         total, failures = a + b, n - x
-        p, q = (a + x) / (total + n), (b + failures) / (total + n)
-        excess = x * (b / (total + n)) - failures * (a / (total + n))
-        misfit = deviance(x, n * p, excess) + deviance(failures, n * q, -excess)
-        misfit += deviance(a, total * p, -excess) + deviance(b, total * q, excess)
-        own = stirling(a + x) + stirling(b + failures) - stirling(x) - stirling(failures)
-        shared = stirling(jnp.stack([n, total, total + n, a, b]))
-        constant = shared[0] + shared[1] - shared[2:].sum(0) + jnp.log(a * (b / total))
-        return own - misfit - jnp.log((a + x) * q) + constant
+        whole, log_n = total + n, jnp.log(jnp.maximum(n, 1))
+        excess = x * (b / whole) - failures * (a / whole)
+        shared = stirling(jnp.stack([n, total, whole, a, b]))
+        log_prob = shared[0] + shared[1] - shared[2:].sum(0)
+        log_prob += jnp.log(a) + jnp.log(b) - jnp.log(total) - jnp.log(whole)
+        for count, shape, sign in (x, a, 1), (failures, b, -1):
+            chance, log_chance = (shape + count) / whole, jnp.log(shape + count) - jnp.log(whole)
+            log_prob += stirling(shape + count) - stirling(count) - log_chance
+            log_prob -= deviance(count, n * chance, sign * excess, log_n + log_chance)
+            log_prob -= deviance(shape, total * chance, -sign * excess, jnp.log(total) + log_chance)
+        return log_prob
 
     def _rounding(self, x: Array) -> Array:
         return jnp.full(x.shape, 100.0)
@@ -132,9 +149,12 @@ class BetaBinomial(Numerical):
         total = self.concentration1 + self.concentration0
         return self.total_count, total, self.concentration1 / total, self.concentration0 / total
 
+    def _moment(self, order: int) -> AnyArray:
+        a, (n, total, _, _) = self.concentration1, self._shares()
+        return _raw_moment(order, lambda j: (n - j) * (a + j) / (total + j))
+
     def _mean(self) -> AnyArray:
-        n, _, p, _ = self._shares()
-        return n * p
+        return self._moment(1)
 
     def _variance(self) -> AnyArray:
         n, total, p, q = self._shares()
@@ -159,8 +179,8 @@ class BetaGeometric(Distribution):
     tail falls as k^-a, so only moments of order below a are finite.
 
     Example:
-        >>> round(float(dist.BetaGeometric(1, 1, start=1).sf(9)), 12)
-        0.1
+        >>> float(dist.BetaGeometric(3, 4, start=1).mean)
+        3.0
     """
 
     parameters: ClassVar[dict[str, Support]] = {
@@ -201,9 +221,14 @@ class BetaGeometric(Distribution):
         logits = _logits(for_chance, self.concentration1, self.concentration0, shape)
         return Geometric(logits=logits, start=self.start)._sample(for_count, shape)
 
+    def _moment(self, order: int) -> AnyArray:
+        finite, b = self.concentration1 > order, self.concentration0
+        a = jnp.where(finite, self.concentration1, order + 1)
+        moment = _raw_moment(order, lambda j: (j + 1) * (b + j) / (a - 1 - j), self.start)
+        return jnp.where(finite, moment, np.inf)
+
     def _mean(self) -> AnyArray:
-        a = self.concentration1
-        return self.start + jnp.where(a > 1, jnp.divide(self.concentration0, a - 1), np.inf)
+        return self._moment(1)
 
     def _variance(self) -> AnyArray:
         a, b = jnp.asarray(self.concentration1), self.concentration0

@@ -67,7 +67,8 @@ class ConjugateUpdate(Tabulated, Result):
             return Table(f"{title}, traced", [], [])
         if not np.all(self.ok):
             return Table(f"{title}: {self.verdict}", [], [])
-        rows, size = [], 0
+        rows: list[list[str]] = []
+        size = 0
         for name, law in PAIRS[self.key].marginals(self._on_host()).items():
             levels = np.reshape(_QUANTILES, (-1,) + (1,) * len(law.shape))
             columns = np.stack([law.mean, np.sqrt(law.variance), *np.asarray(law.icdf(levels))], -1)
@@ -114,9 +115,9 @@ def conjugate_update(
         known: one number for all the rows, or one for each.
 
     Example:
-        >>> update = dist.conjugate_update(dist.Beta(1, 1), dist.Binomial, 7, total_count=9)
+        >>> update = dist.conjugate_update(dist.Beta(1, 1), dist.Bernoulli, [1] * 9)
         >>> float(update.posterior.concentration1), round(float(np.exp(update.log_z)), 12)
-        (8.0, 0.1)
+        (10.0, 0.1)
     """
     batch = getattr(prior, "batch_shape", ())
     while isinstance(prior, Expanded):
@@ -222,7 +223,9 @@ def _update(
     x = jnp.broadcast_to(jnp.where(repeats == 0, key[2] or 0, x), shape)
     if np.ndim(value):
         value = jnp.where(repeats == 0, 1, value)
-    posterior, log_z = PAIRS[key].update(prior, x, Total(jnp.broadcast_to(repeats, shape)), value)
+    total = Total(jnp.broadcast_to(repeats, shape))
+    posterior, log_z = PAIRS[key].update(prior, x, total, value)
+    log_z = jnp.where(total(1.0) == 0, 0, log_z)
     valid &= jnp.isfinite(log_z)
     factor = jnp.where(valid, 1, np.nan)
 
