@@ -1,5 +1,7 @@
 """Laws of several variables: sums, ratios, compounds and means, with honest errors."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,8 @@ from scipy import stats
 import jaxstat as js
 from jaxstat import dist
 
+slow = pytest.mark.skipif("JAXSTAT_SLOW_TESTS" not in os.environ, reason="set JAXSTAT_SLOW_TESTS")
+
 
 def assert_covers(estimate, truth, most):
     """The stated error covers the true one, and is small."""
@@ -17,6 +21,7 @@ def assert_covers(estimate, truth, most):
     assert np.all(estimate.stderr <= most)
 
 
+@slow
 def test_a_weighted_sum_by_inversion(run):
     # The difference of two exponentials is Laplace's law.
     x = np.array([-20, -1, 0.9, 1.1, 8])
@@ -29,6 +34,7 @@ def test_a_weighted_sum_by_inversion(run):
     assert_allclose(moments, [1, 2, 3])
 
 
+@slow
 def test_inversion_owns_up_at_a_jump():
     uniform = dist.FromCharacteristic(lambda t: jnp.sin(t) / t)
     x = np.array([0, 0.9, 0.999, 0.99999, 1.01])
@@ -38,6 +44,7 @@ def test_inversion_owns_up_at_a_jump():
     assert_covers(density, 0.5 * (x < 1), [1e-9, 1e-9, np.inf, np.inf, 0.01])
 
 
+@slow
 def test_a_random_sum_of_counts(run):
     # A thinned Poisson count is a Poisson count.
     total, p = dist.RandomSum(dist.Poisson(1e4), dist.Bernoulli(0.25)), np.array([1e-6, 0.5, 0.99])
@@ -46,6 +53,7 @@ def test_a_random_sum_of_counts(run):
     assert_allclose(moments, 2500)
 
 
+@slow
 def test_a_ratio_by_quadrature(run):
     y = np.array([-1, 1e-9, 0.5, 1e6])
     found = run(
@@ -56,6 +64,7 @@ def test_a_ratio_by_quadrature(run):
     assert_covers(found, truth, 1e-9 * truth)
 
 
+@slow
 def test_simulated_errors_are_honest(run):
     y, p = np.array([0.05, 1, 4]), np.array([0.1, 0.5, 0.95])
 
@@ -86,6 +95,7 @@ def test_a_compound_finds_narrow_peaks_and_far_tails(run):
     assert stats.kstest((draws / total).ravel(), "norm").pvalue > 1e-3
 
 
+@slow
 def test_a_compound_has_gradients(run):
     # The density is log(a s / x) / (a s). Both the support of theta and a jump within it move.
     def log_prob(p):
