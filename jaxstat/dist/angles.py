@@ -18,7 +18,7 @@ from jaxstat.special.derivatives import slope
 from jaxstat.special.elementary import Pair, complemented, log_tails_of, magnitude
 from jaxstat.special.normal import normal_quantile
 from jaxstat.special.roots import implicit
-from jaxstat.special.von_mises import log_scaled_i0, von_mises_log_tail
+from jaxstat.special.von_mises import log_scaled_i0, von_mises_tail
 
 
 class Sine(Distribution):
@@ -122,11 +122,11 @@ class VonMises(Distribution):
     def _log_tails(self, x: Array) -> Pair:
         angle, (low, high) = x - self.loc, self.support.bounds()
         rest = jnp.where(angle < 0, x - low, high - x)
-        tail = von_mises_log_tail(self.concentration, magnitude(angle), rest)
+        log, factor = von_mises_tail(self.concentration, magnitude(angle), rest)
         # By the centre the density is flat, which makes the median exact.
         flat = angle**2 * (1 + self.concentration) < 1e-12
-        half = jnp.log(0.5 - jnp.exp(self._log_peak()) * jnp.where(flat, magnitude(angle), 0))
-        return complemented(jnp.where(flat, half, tail + self._log_peak()), angle < 0)
+        factor = jnp.where(flat, 0.5 - jnp.exp(self._log_peak()) * magnitude(angle), factor)
+        return complemented(jnp.where(flat, 0, log + self._log_peak()), angle < 0, factor)
 
     def _guess(self, below: Array, above: Array) -> AnyArray:
         # Twice the sine of half the angle is nearly normal, when it is narrow.

@@ -13,7 +13,6 @@ from jaxstat.dist.support import Interval, Support
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced
 from jaxstat.special.elementary import (
     Pair,
-    complemented,
     log_mean_decay,
     log_of,
     log_ratio,
@@ -21,6 +20,7 @@ from jaxstat.special.elementary import (
     magnitude,
     polynomial,
     power_log,
+    smaller_complemented,
 )
 
 # Stands for the distance in log x to an end at 0 or infinity.
@@ -128,11 +128,11 @@ class PowerLaw(Bounded):
 
     def _log_tails(self, x: Array) -> Pair:
         down, up = _log_distance(x, self.low), _log_distance(self.high, x)
-        inner, outer = jnp.where(self._rising, up, down), jnp.where(self._rising, down, up)
-        total = _log_mass(self._decay, self._span)
-        near = _log_mass(self._decay, inner) - total
-        far = _log_mass(self._decay, outer) - total - self._decay * inner
-        return complemented(jnp.where(near < far, near, far), (near < far) != self._rising)
+        below, above = _mass(self._decay, down), _mass(self._decay, up)
+        # The side that is further from the anchor starts lower.
+        below = below[0] - self._decay * jnp.where(self._rising, up, 0), below[1]
+        above = above[0] - self._decay * jnp.where(self._rising, 0, down), above[1]
+        return smaller_complemented(below, above, _log_mass(self._decay, self._span))
 
     def _inverse(self, below: Array, above: Array) -> Array:
         near, far = jnp.where(self._rising, above, below), jnp.where(self._rising, below, above)
@@ -177,9 +177,14 @@ def _log_distance(high: AnyArray, low: AnyArray) -> Array:
     return jnp.where(endless, _ENDLESS, distance)
 
 
-def _log_mass(decay: Array, distance: Array) -> Array:
-    """The log of the integral of exp(-decay s) from 0 to ``distance``."""
+def _mass(decay: Array, distance: Array) -> Pair:
+    """The integral of exp(-decay s) from 0 to ``distance``, as a log and a factor."""
     steep = decay * distance > 50
     whole = -jnp.log(jnp.where(steep, decay, 1))
     distance = jnp.where(steep, 1, distance)
-    return jnp.where(steep, whole, jnp.log(distance) + log_mean_decay(decay * distance))
+    return jnp.where(steep, whole, log_mean_decay(decay * distance)), distance
+
+
+def _log_mass(decay: Array, distance: Array) -> Array:
+    log, factor = _mass(decay, distance)
+    return log + jnp.log(factor)

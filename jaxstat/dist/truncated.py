@@ -1,5 +1,7 @@
 """A law cut to an interval."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +15,7 @@ from jaxstat.dist.support import Interval
 from jaxstat.dist.symmetric import Normal
 from jaxstat.dist.wrappers import Derived
 from jaxstat.runtime.arrays import AnyArray, as_float
-from jaxstat.special.elementary import Pair, complemented, log1mexp
+from jaxstat.special.elementary import Pair, log1mexp, smaller_complemented
 from jaxstat.special.gauss import legendre_rule
 
 # Two tails whose logs differ by less than this are not subtracted, if the density is as flat.
@@ -22,17 +24,23 @@ _NARROW = 0.02
 
 def log_between(law: Distribution, low: AnyArray | None, high: AnyArray | None) -> AnyArray:
     """log P(low < X <= high), where None is no end. It keeps its digits however narrow or far."""
+    log, factor = _between(law, low, high)
+    return log if low is None or high is None else log + jnp.log(factor)
+
+
+def _between(law: Distribution, low: AnyArray | None, high: AnyArray | None) -> Any:
+    """That probability as a log and a factor, which is the width of a narrow interval."""
     if low is None:
-        return 0.0 if high is None else law._whole_log_tails(high)[0]
+        return 0.0 if high is None else law._whole_log_tails(high)[0], 1.0
     if high is None:
-        return law._whole_log_tails(low)[1]
+        return law._whole_log_tails(low)[1], 1.0
     (below_low, above_low), (below_high, above_high) = map(law._whole_log_tails, (low, high))
     # The difference is taken in whichever tail is the smaller.
     upper = above_low < below_high
     outer, inner = jnp.where(upper, above_low, below_high), jnp.where(upper, above_high, below_low)
     fall = jnp.where(outer == -jnp.inf, -jnp.inf, inner - outer)
     if law.support.discrete:
-        return jnp.where(high - low == 1, law.log_prob(high), outer + log1mexp(fall))
+        return jnp.where(high - low == 1, law.log_prob(high), outer + log1mexp(fall)), 1.0
 
     close = fall > -_NARROW
     start = jnp.where(close, low, jax.lax.stop_gradient(law._possible()))
@@ -47,8 +55,9 @@ def log_between(law: Distribution, low: AnyArray | None, high: AnyArray | None) 
     shift = 0.5 * width - sum(w * (x - start) for w, x in zip(weights, points, strict=True))
     span = points[2] - points[0]
     rounding = jax.lax.stop_gradient(jnp.where(span > 0, (last - first) * shift / span, 0))
-    direct = middle + rounding + jnp.log(jnp.where(narrow, width, 1) * mean)
-    return jnp.where(narrow, direct, outer + log1mexp(jnp.where(narrow, -1, fall)))
+    direct = middle + rounding + jnp.log(mean)
+    log = jnp.where(narrow, direct, outer + log1mexp(jnp.where(narrow, -1, fall)))
+    return log, jnp.where(narrow, width, 1)
 
 
 def check_on_line(kind: str, base: Distribution) -> None:
@@ -95,8 +104,8 @@ class TruncatedDistribution(Derived):
 
     def _log_tails(self, x: Array) -> Pair:
         low, high = self._ends
-        below, above = log_between(self.base, low, x), log_between(self.base, x, high)
-        return complemented(jnp.where(below < above, below, above) - self._log_kept(), below < above)
+        sides = _between(self.base, low, x), _between(self.base, x, high)
+        return smaller_complemented(*sides, self._log_kept())
 
     def _uncut(self, below: Array, above: Array) -> Pair:
         """The base's probabilities either side of the quantile that has these."""

@@ -86,10 +86,24 @@ def log1mexp(log_p: AnyArray) -> Array:
     return log_of(-jnp.expm1(log_p), jnp.exp(log_p))
 
 
-def complemented(log_tail: Array, is_lower: AnyArray) -> Pair:
-    """Both log tails, from the lower one where ``is_lower`` and from the upper one elsewhere."""
-    other = log1mexp(log_tail)
+def complemented(log_tail: Array, is_lower: AnyArray, factor: Array | None = None) -> Pair:
+    """Both log tails, from the lower one where ``is_lower`` and from the upper one elsewhere.
+
+    A tail under 1/2 may come as ``factor * exp(log_tail)``. The other's second derivatives then
+    survive a factor that vanishes, as the distance to an end does.
+    """
+    if factor is None:
+        other = log1mexp(log_tail)
+    else:
+        log_tail, other = log_tail + jnp.log(factor), jnp.log1p(-factor * jnp.exp(log_tail))
     return jnp.where(is_lower, log_tail, other), jnp.where(is_lower, other, log_tail)
+
+
+def smaller_complemented(below: Pair, above: Pair, log_total: AnyArray) -> Pair:
+    """`complemented`, for the smaller of two masses that are each a log and a factor."""
+    lower = below[0] + jnp.log(below[1]) < above[0] + jnp.log(above[1])
+    log, factor = (jnp.where(lower, *pair) for pair in zip(below, above, strict=True))
+    return complemented(log - log_total, lower, factor)
 
 
 def softplus(x: Array) -> Array:

@@ -9,7 +9,7 @@ from jaxtyping import Array
 from jaxstat.runtime.arrays import AnyArray
 from jaxstat.special.blocks import blockwise
 from jaxstat.special.derivatives import elementwise
-from jaxstat.special.elementary import polynomial
+from jaxstat.special.elementary import Pair, polynomial
 from jaxstat.special.gauss import unit_integral
 
 _NODES = 32
@@ -32,8 +32,8 @@ def log_scaled_i0(x: AnyArray) -> Array:
 
 @elementwise
 @blockwise
-def von_mises_log_tail(concentration: Array, angle: Array, rest: Array) -> Array:
-    """The log of the integral of exp(concentration (cos t - 1)) from ``angle`` to pi.
+def von_mises_tail(concentration: Array, angle: Array, rest: Array) -> Pair:
+    """The integral of exp(concentration (cos t - 1)) from ``angle`` to pi, as a log and a factor.
 
     ``rest`` is pi - angle.
     """
@@ -54,5 +54,4 @@ def von_mises_log_tail(concentration: Array, angle: Array, rest: Array) -> Array
         step_sine, step_cosine = 2 * w * inverse, 2 * inverse - 1
         return inverse * jnp.exp(-step_sine * (along * step_cosine + across * step_sine))
 
-    integral = 4 * length * unit_integral(density, length, _NODES)
-    return jnp.log(integral) - 2 * concentration * sine * sine
+    return -2 * concentration * sine * sine, 4 * length * unit_integral(density, length, _NODES)
