@@ -129,6 +129,11 @@ def _look_up(table: Array, index: AnyArray) -> Array:
     """Entries along the table's last axis. Its other axes broadcast against the index."""
     if isinstance(index, int):
         return table[..., index]
+    if table.shape[-1] <= _FEW:
+        found = table[..., 0] + 0 * index
+        for k in range(1, table.shape[-1]):
+            found = jnp.where(index == k, table[..., k], found)
+        return found
     ndim = max(table.ndim - 1, index.ndim)
     table = table.reshape((1,) * (ndim + 1 - table.ndim) + table.shape)
     whole = index.astype(np.int32).reshape((1,) * (ndim - index.ndim) + index.shape + (1,))

@@ -1,5 +1,6 @@
 """The sets of correlation matrices and of their Cholesky factors."""
 
+import itertools
 import math
 from typing import ClassVar
 
@@ -8,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxstat.dist.support import Support
-from jaxstat.runtime.arrays import AnyArray, as_float, namespace
+from jaxstat.runtime.arrays import AnyArray, as_float, last_axis_all, last_axis_sum, many_and_short, namespace
 from jaxstat.runtime.precision import matmul
 
 Matrices = Float[Array, "... d d"]
@@ -19,7 +20,8 @@ _SLACK = 1e-5
 
 
 def diagonal(matrices: AnyArray) -> AnyArray:
-    return namespace(matrices).diagonal(matrices, axis1=-2, axis2=-1)
+    size = matrices.shape[-1]
+    return matrices.reshape(*matrices.shape[:-2], size * size)[..., :: size + 1]
 
 
 def _size(u: Coordinates) -> int:
@@ -44,8 +46,9 @@ class CorrelationFactors(Support):
     event_ndim: ClassVar[int] = 2
 
     def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
-        lower = (namespace(x).triu(x, 1) == 0).all((-2, -1))
-        return lower & ((abs((x * x).sum(-1) - 1) < _SLACK) & (diagonal(x) > 0)).all(-1)
+        size = x.shape[-1]
+        placed = ((x == 0) | np.tri(size, dtype=bool)) & ((x > 0) | ~np.eye(size, dtype=bool))
+        return last_axis_all(last_axis_all(placed) & (abs(last_axis_sum(x * x) - 1) < _SLACK))
 
     def unfold(self, u: Coordinates) -> tuple[Matrices, Coordinates]:
         """The matrices, and log(1 - z^2), which stays accurate where z rounds to 1."""
@@ -98,12 +101,24 @@ class Correlations(CorrelationFactors):
     """Symmetric, positive definite matrices with ones on the diagonal."""
 
     def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
-        return self.looks_right(x) & (diagonal(self.to_factor(x)) > 0).all(-1)
+        return self.looks_right(x) & last_axis_all(self.factor_diagonal(x) > 0)
 
     def looks_right(self, x: AnyArray) -> Bool[AnyArray, "..."]:
         """Everything but being positive definite."""
         wanted = namespace(x).where(np.eye(x.shape[-1], dtype=bool), 1, x.mT)
-        return (abs(x - wanted) < _SLACK).all((-2, -1))
+        return last_axis_all(last_axis_all(abs(x - wanted) < _SLACK))
+
+    def factor_diagonal(self, x: Matrices) -> Array:
+        """The diagonal of the Cholesky factor."""
+        if not many_and_short(x):
+            return diagonal(self.to_factor(x))
+        # Elimination, entry by entry.
+        size = x.shape[-1]
+        rows = [[(x[..., i, j] + x[..., j, i]) / 2 for j in range(i + 1)] for i in range(size)]
+        for k, j, i in itertools.combinations_with_replacement(range(size), 3):
+            if k < j:
+                rows[i][j] -= rows[i][k] * rows[j][k] / rows[k][k]
+        return jnp.sqrt(jnp.stack([row[-1] for row in rows], axis=-1))
 
     def from_factor(self, factor: Matrices) -> Matrices:
         # Put together from one triangle, so that it is exactly symmetric, with exact ones.

@@ -1,7 +1,8 @@
 """Counts without an upper limit. They describe observations; parameters must be continuous."""
 
 import math
-from typing import ClassVar
+from collections.abc import Callable
+from typing import ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +19,46 @@ from jaxstat.special.incomplete import gamma_log_tails
 from jaxstat.special.normal import normal_quantile
 from jaxstat.special.saddle_point import poisson_log_mass
 
+R = TypeVar("R")
+
+# Many counts from one law repeat, so they are looked up in a table of this many, if they fit.
+_TABLE = 2048
+
 
 class Count(Distribution):
     """A law on the whole numbers whose mean, variance and skewness have closed forms."""
+
+    def _repeats(self, shape: Shape) -> bool:
+        return not self.batch_shape and math.prod(shape) >= 8 * _TABLE
+
+    def _tabulated(self, function: Callable[[Array], R], x: Array) -> R:
+        """``function(x)``, which is found only once for each count if there are many."""
+        if not self._repeats(x.shape):
+            return function(x)
+        least, most = jax.lax.stop_gradient((x.min(), x.max()))
+
+        def look_up() -> R:
+            table = function(jnp.minimum(least + jnp.arange(_TABLE), most))
+            index = (x - least).astype(jnp.int32)
+            return jax.tree.map(lambda column: column.at[index].get(mode="clip"), table)
+
+        return jax.lax.cond(most - least < _TABLE, look_up, lambda: function(x))
+
+    def _drawn(self, one_by_one: Callable[[], Array], key: PRNGKeyArray, shape: Shape) -> Array:
+        """Draws by inverting a table of the cdf if there are many, and else ``one_by_one``."""
+        if not self._repeats(shape):
+            return one_by_one()
+        least = jnp.maximum(jnp.floor(self._mean()) - _TABLE // 2, 0)
+        masses = jnp.exp(self.log_prob(least + jnp.arange(_TABLE)))
+        least, masses = jax.lax.stop_gradient((least, masses))
+        cdf = jnp.cumsum(masses)
+
+        def invert() -> Array:
+            u = variates.uniform(key, shape) * cdf[-1]
+            return least + jnp.searchsorted(cdf, u, method="scan_unrolled")
+
+        whole = (masses[-1] < 1e-19) & ((least == 0) | (masses[0] < 1e-19)) & (cdf[-1] > 0.5)
+        return jax.lax.cond(whole, invert, one_by_one)
 
     def _guess(self, below: Array, above: Array) -> AnyArray:
         # The Cornish-Fisher quantile, with its correction for skewness held to half of z.
@@ -50,13 +88,13 @@ class Poisson(Count):
         self.rate = as_float(rate)
 
     def _log_prob(self, x: Array) -> Array:
-        return poisson_log_mass(x, self.rate)
+        return self._tabulated(lambda k: poisson_log_mass(k, self.rate), x)
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
-        return poisson_draws(key, self.rate, shape)
+        return self._drawn(lambda: poisson_draws(key, self.rate, shape), key, shape)
 
     def _log_tails(self, x: Array) -> Pair:
-        above, below = gamma_log_tails(x + 1, self.rate)
+        above, below = self._tabulated(lambda k: gamma_log_tails(k + 1, self.rate), x)
         return below, above
 
     def _mean(self) -> AnyArray:

@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxstat.dist.eager import broadcasting, compiled
 from jaxstat.dist.support import Support
-from jaxstat.runtime.arrays import AnyArray, as_float, is_traced
+from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, last_axis_all
 from jaxstat.runtime.keys import as_key, as_seed
 from jaxstat.runtime.module import Module
 
@@ -99,9 +99,11 @@ class Density(Module):
         self._check_event(x)
         inside = self.support.contains(x)
         safe = jnp.where(self._per_entry(inside), x, self.support.interior(self.shape))
-        unknown = jnp.isnan(x).any(axis=tuple(range(-len(self.event_shape), 0)))
+        known = ~jnp.isnan(x)
+        for _ in self.event_shape:
+            known = last_axis_all(known)
         # Added, not selected: for observed data this whole term is computed once.
-        outside = jnp.where(inside, 0, jnp.where(unknown, jnp.nan, -jnp.inf))
+        outside = jnp.where(inside, 0, jnp.where(known, -jnp.inf, jnp.nan))
         log_prob = self._checked(self._log_prob(safe)) + outside
         return jnp.broadcast_to(log_prob, np.broadcast_shapes(log_prob.shape, self.batch_shape))
 

@@ -19,7 +19,7 @@ from jaxstat.dist.eager import broadcasting
 from jaxstat.dist.gamma import Gamma
 from jaxstat.dist.rows import entries_first
 from jaxstat.dist.support import Positive, Simplex, Support, Vectors
-from jaxstat.runtime.arrays import AnyArray, as_float, namespace
+from jaxstat.runtime.arrays import AnyArray, as_float, last_axis_sum, namespace
 from jaxstat.special import gamma_log_density, polished, power_log
 
 
@@ -95,9 +95,9 @@ class Dirichlet(Distribution):
         def careful(a: Array, x: Array) -> Array:
             # Independent gamma variables of any one rate, given that their sum is 1. This rate
             # puts each near its mode, where its log density has no large terms.
-            total, (a, x) = a.sum(-1), entries_first(a, x)
-            each = gamma_log_density(a, total + 1, x)
-            return each.sum(0) - gamma_log_density(total, total + 1, jnp.ones(()))
+            total = a.sum(-1)
+            each = gamma_log_density(a, total[..., None] + 1, x)
+            return last_axis_sum(each) - gamma_log_density(total, total + 1, jnp.ones(()))
 
         def plain(a: Array, x: Array) -> Array:
             return power_log(a - 1, x).sum(-1) - self._log_normalizer()
@@ -111,8 +111,12 @@ class Dirichlet(Distribution):
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
         # In logs, as at a small concentration all the gamma draws may underflow together.
-        logs = variates.log_gamma(key, self.concentration, shape + self.event_shape)
-        return jnp.maximum(jax.nn.softmax(logs), np.finfo(logs.dtype).tiny)
+        # The entries come first, as XLA vectorises along the last axis.
+        a = entries_first(self.concentration, np.empty((1,) * (len(shape) + 1)))[0]
+        logs = variates.log_gamma(key, a, self.event_shape + shape)
+        logs = jnp.moveaxis(logs, 0, -1)
+        sizes = jnp.exp(logs - jax.lax.stop_gradient(logs.max(-1, keepdims=True)))
+        return jnp.maximum(sizes / last_axis_sum(sizes)[..., None], np.finfo(logs.dtype).tiny)
 
     def _entries(self) -> Beta:
         return Beta(self.concentration, others(self.concentration))

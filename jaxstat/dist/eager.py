@@ -6,11 +6,17 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 from jaxstat.runtime.arrays import as_float
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_UNTRACED = get_opaque_trace_state()
+_NUMBERS = np.ndarray, np.generic, float, jax.Array
+# XLA uses only half of the widest vector registers unless it is asked.
+_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
 
 def broadcasting(method: Callable[P, R]) -> Callable[P, R]:
@@ -33,7 +39,7 @@ def compiled(method: Callable[P, R]) -> Callable[P, R]:
     static = method.__code__.co_varnames[method.__code__.co_argcount :]
     static = static[: method.__code__.co_kwonlyargcount]
 
-    @functools.partial(jax.jit, static_argnums=(0, 1))
+    @functools.partial(jax.jit, static_argnums=(0, 1), compiler_options=_OPTIONS)
     def program(structure: Any, settings: tuple[Any, ...], *leaves: Any) -> Any:
         arguments, keywords = structure.unflatten(leaves)
         return plain(*arguments, **keywords, **dict(settings))
@@ -43,9 +49,10 @@ def compiled(method: Callable[P, R]) -> Callable[P, R]:
         settings = tuple((name, keywords.pop(name)) for name in static if name in keywords)
         arguments = law, *map(_as_array, arguments)
         keywords = {name: _as_array(value) for name, value in keywords.items()}
-        leaves, structure = jax.tree.flatten((arguments, keywords))
-        if all(map(_is_concrete, leaves)) and _is_ours(structure):
-            return program(structure, settings, *leaves)
+        if get_opaque_trace_state() == _UNTRACED:
+            leaves, structure = jax.tree.flatten((arguments, keywords))
+            if _is_ours(structure) and all(isinstance(leaf, _NUMBERS) for leaf in leaves):
+                return program(structure, settings, *leaves)
         return plain(*arguments, **keywords, **dict(settings))
 
     return wrapped  # type: ignore[return-value]
@@ -54,11 +61,6 @@ def compiled(method: Callable[P, R]) -> Callable[P, R]:
 def _as_array(value: Any) -> Any:
     is_array = isinstance(value, np.ndarray | jax.Array) and value.dtype.kind in "fiub"
     return value if is_array else as_float(value)
-
-
-def _is_concrete(leaf: Any) -> bool:
-    numeric = isinstance(leaf, np.ndarray | np.generic | float | jax.Array)
-    return numeric and not isinstance(leaf, jax.core.Tracer)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,6 +1,7 @@
 """Densities that are a power of x."""
 
 import math
+from functools import partial
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jaxtyping import Array
 from jaxstat.dist.bounded import Bounded
 from jaxstat.dist.support import Interval, Support
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced
+from jaxstat.special.derivatives import polished
 from jaxstat.special.elementary import (
     Pair,
     log_mean_decay,
@@ -133,6 +135,23 @@ class PowerLaw(Bounded):
         below = below[0] - self._decay * jnp.where(self._rising, up, 0), below[1]
         above = above[0] - self._decay * jnp.where(self._rising, 0, down), above[1]
         return smaller_complemented(below, above, _log_mass(self._decay, self._span))
+
+    def _tails(self, x: Array) -> Pair:
+        def quick(law: PowerLaw, x: Array, side: int) -> Array:
+            # This has the right values at a decay of 0, but not the right slopes.
+            decay = jnp.maximum(law._decay, 1e-20)
+            distances = _log_distance(x, law.low), _log_distance(law.high, x)
+            start = jnp.where(law._rising != side, -decay, 0) * distances[1 - side]
+            share = jnp.expm1(-decay * distances[side]) / jnp.expm1(-decay * law._span)
+            return jnp.exp(start) * share
+
+        def plain(law: PowerLaw, x: Array, side: int) -> Array:
+            return jnp.exp(law._log_tails(x)[side])
+
+        below, above = (
+            polished(partial(quick, side=side), partial(plain, side=side), self, x) for side in (0, 1)
+        )
+        return below, above
 
     def _inverse(self, below: Array, above: Array) -> Array:
         near, far = jnp.where(self._rising, above, below), jnp.where(self._rising, below, above)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from jaxstat.runtime.module import Module
-from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, namespace, replace
+from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, last_axis_all, last_axis_sum, namespace, replace
 
 
 class Support(Module):
@@ -289,7 +289,7 @@ class Simplex(Support):
 
     def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
         # Loose enough for proportions that were stored as float32.
-        return (x >= 0).all(-1) & (abs(x.sum(-1) - 1) < 1e-5)
+        return last_axis_all(x >= 0) & (abs(last_axis_sum(x) - 1) < 1e-5)
 
     def logs(self, u: Array) -> Array:
         """The logs of the entries, which stay accurate where the entries underflow."""

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import erf, erfc
+from jax.scipy.special import erfc
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
@@ -21,9 +21,12 @@ from jaxstat.special.elementary import (
     log_of,
     log_tails_of,
     magnitude,
+    polynomial,
 )
 from jaxstat.special.normal import normal_log_beyond, normal_magnitude
 from jaxstat.special.stirling import LOG_SQRT_TWO_PI
+
+_ERF = [(-1) ** n * 2 / math.sqrt(math.pi) / math.factorial(n) / (2 * n + 1) for n in range(6)]
 
 
 class Symmetric(Distribution):
@@ -120,7 +123,9 @@ class Normal(Symmetric):
 
     def _distance_tails(self, distance: Array) -> Pair:
         t = self._scaled(distance) * math.sqrt(0.5)
-        return erf(t), erfc(t)
+        # erf itself does not vectorise, and is needed only near 0.
+        beyond, small = erfc(t), jnp.where(t < 0.1, t, 0)
+        return jnp.where(t < 0.1, small * polynomial(small * small, _ERF), 1 - beyond), beyond
 
     def _distance_log_tails(self, distance: Array) -> Pair:
         z, (within, beyond) = self._scaled(distance), self._distance_tails(distance)

@@ -1,6 +1,7 @@
 """Counts of independent trials, each of which succeeds with one chance."""
 
 import math
+from collections.abc import Callable
 from typing import ClassVar
 
 import equinox as eqx
@@ -37,11 +38,16 @@ class Trials(Count):
     def _chance(self) -> Chance:
         return Chance.of(self.probs) if self.logits is None else Chance.of_logit(self.logits)
 
-    def _beta_log_tails(self, a: AnyArray, b: AnyArray) -> Pair:
-        """The log tails of Beta(a, b) at the chance."""
-        if self.logits is None:
-            return beta_log_tails(a, b, self.probs)
-        return beta_log_tails_at_logit(a, b, self.logits)
+    def _count_log_tails(self, failures: Callable[[Array], AnyArray], x: Array) -> Pair:
+        """There are over k successes if a Beta(k + 1, failures(k)) variable is below the chance."""
+
+        def beta_tails(k: Array) -> Pair:
+            if self.logits is None:
+                return beta_log_tails(k + 1, failures(k), self.probs)
+            return beta_log_tails_at_logit(k + 1, failures(k), self.logits)
+
+        above, below = self._tabulated(beta_tails, x)
+        return below, above
 
     def _logit_slope(self) -> AnyArray:
         """The slope of the log-odds in whichever parameter was given."""
@@ -141,7 +147,8 @@ class Binomial(_Successes):
         return self.total_count
 
     def _log_prob(self, x: Array) -> Array:
-        return binomial_log_mass(x, self.total_count - x, self._chance)
+        n = self.total_count
+        return self._tabulated(lambda k: binomial_log_mass(k, n - k, self._chance), x)
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
         n, likely = self.total_count, self._chance.p > 0.5
@@ -150,12 +157,14 @@ class Binomial(_Successes):
         def log_mass(k: Array, n: Array, *chance: Array) -> Array:
             return jnp.where(k <= n, binomial_log_mass(k, n - k, Chance(*chance)), -jnp.inf)
 
-        counts = variates.successes(key, n * rarer.p, rarer.p, log_mass, shape, n, *rarer)
-        return jnp.where(likely, n - counts, counts)
+        def one_by_one() -> Array:
+            counts = variates.successes(key, n * rarer.p, rarer.p, log_mass, shape, n, *rarer)
+            return jnp.where(likely, n - counts, counts)
+
+        return self._drawn(one_by_one, key, shape)
 
     def _log_tails(self, x: Array) -> Pair:
-        above, below = self._beta_log_tails(x + 1, jnp.maximum(self.total_count - x, 1))
-        return below, above
+        return self._count_log_tails(lambda k: jnp.maximum(self.total_count - k, 1), x)
 
 
 class Geometric(Trials):
@@ -266,16 +275,18 @@ class NegativeBinomial(Trials):
 
     def _log_prob(self, x: Array) -> Array:
         n = self.total_count
-        return binomial_log_mass(x, n, self._chance) - jnp.log1p(x / n)
+        return self._tabulated(lambda k: binomial_log_mass(k, n, self._chance) - jnp.log1p(k / n), x)
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
-        first, second = variates.split(key, 2)
-        log_gamma = variates.log_gamma(first, jax.lax.stop_gradient(self.total_count), shape)
-        return poisson_draws(second, jnp.exp(log_gamma) * self._odds, shape)
+        def one_by_one() -> Array:
+            first, second = variates.split(key, 2)
+            log_gamma = variates.log_gamma(first, jax.lax.stop_gradient(self.total_count), shape)
+            return poisson_draws(second, jnp.exp(log_gamma) * self._odds, shape)
+
+        return self._drawn(one_by_one, key, shape)
 
     def _log_tails(self, x: Array) -> Pair:
-        above, below = self._beta_log_tails(x + 1, self.total_count)
-        return below, above
+        return self._count_log_tails(lambda _: self.total_count, x)
 
     def _mean(self) -> AnyArray:
         return self.total_count * self._odds

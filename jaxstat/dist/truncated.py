@@ -1,6 +1,8 @@
 """A law cut to an interval."""
 
-from typing import Any
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +19,8 @@ from jaxstat.dist.wrappers import Derived
 from jaxstat.runtime.arrays import AnyArray, as_float
 from jaxstat.special.elementary import Pair, log1mexp, smaller_complemented
 from jaxstat.special.gauss import legendre_rule
+
+R = TypeVar("R")
 
 # Two tails whose logs differ by less than this are not subtracted, if the density is as flat.
 _NARROW = 0.02
@@ -161,3 +165,55 @@ class TruncatedNormal(TruncatedDistribution):
 
     def _checked(self, log_density: Array) -> Array:
         return log_density
+
+    # Unless little is kept, the normal law's own functions serve, with a series beside each cut.
+
+    def _unless_remote(self, quick: Callable[[], R], general: Callable[[], R]) -> R:
+        return jax.lax.cond(jnp.all(self._log_kept() > math.log(1e-7)), quick, general)
+
+    def _cuts(self) -> Iterator[tuple[int, AnyArray, Array, Array]]:
+        """Each cut's inward direction, its place, its z along that, and the density of z there."""
+        for sign, end in (1, self.support.low), (-1, self.support.high):
+            if end is not None:
+                z = jnp.clip(sign * self.base._scaled(end - self.base.loc), -40, 40)
+                yield sign, end, z, self.base.scale * jnp.exp(self._log_prob(end))
+
+    def _tails(self, x: Array) -> Pair:
+        def quick() -> Pair:
+            (below, above), kept = self.base._tails(x), jnp.exp(self._log_kept())
+            tails = {1: below / kept, -1: above / kept}
+            for sign, end, z, density in self._cuts():
+                at_below, at_above = self.base._tails(end)
+                between = jnp.where(end < self.base.loc, below - at_below, at_above - above)
+                step = sign * self.base._scaled(x - end)
+                near = step * (1 + jnp.abs(z)) < 0.01
+                hermite = [1.0, -z, z * z - 1, z * (3 - z * z), (z * z - 6) * z * z + 3]
+                series = density * _taylor(jnp.where(near, step, 0), hermite)
+                tails[sign] = jnp.where(near, series, sign * between / kept)
+            return tails[1], tails[-1]
+
+        return self._unless_remote(quick, lambda: TruncatedDistribution._tails(self, x))
+
+    def _inverse(self, below: Array, above: Array) -> Array:
+        def quick() -> Array:
+            x = self.base._inverse(*self._uncut(below, above))
+            for sign, end, z, density in self._cuts():
+                tail, other = (below, above)[::sign]
+                near = (tail * (1 + jnp.abs(z)) < 0.003 * density) & (tail <= other)
+                slopes = [1.0, z, 1 + 2 * z * z, z * (7 + 6 * z * z), 7 + z * z * (46 + 24 * z * z)]
+                step = _taylor(jnp.where(near, tail, 0) / jnp.where(near, density, 1), slopes)
+                x = jnp.where(near, end + sign * self.base.scale * step, x)
+            return x
+
+        return self._unless_remote(quick, lambda: TruncatedDistribution._inverse(self, below, above))
+
+    def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
+        return Distribution._sample(self, key, shape)
+
+
+def _taylor(step: Array, slopes: list[AnyArray]) -> Array:
+    """The change over a step of a function with these derivatives, from the first on."""
+    total: AnyArray = 0.0
+    for order, slope in reversed(list(enumerate(slopes, 1))):
+        total = step * (total + slope / math.factorial(order))
+    return total

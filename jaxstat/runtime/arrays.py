@@ -1,6 +1,8 @@
 """Small tools for arrays and pytrees that may be on the host, on a device, or traced."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar
@@ -64,6 +66,21 @@ def whole_number(name: str, value: Any, least: int) -> int:
     if value < least:
         raise ValueError(f"{name} must be at least {least}, but it is {value}.")
     return int(value)
+
+
+def many_and_short(x: AnyArray) -> bool:
+    """Whether work along the last axis is best written out, so that it fuses and vectorises."""
+    return 0 < x.shape[-1] <= 8 and x.size > 4096
+
+
+def last_axis_sum(x: AnyArray) -> AnyArray:
+    return sum(x[..., i] for i in range(x.shape[-1])) if many_and_short(x) else x.sum(-1)
+
+
+def last_axis_all(x: AnyArray) -> AnyArray:
+    if not many_and_short(x):
+        return x.all(-1)
+    return functools.reduce(operator.and_, (x[..., i] for i in range(x.shape[-1])))
 
 
 def select(condition: AnyArray, if_true: T, if_false: T) -> T:

@@ -14,7 +14,7 @@ from jaxstat.runtime.devices import on_cpu
 
 R = TypeVar("R")
 
-# Large enough for XLA to share each operation between threads.
+# Large enough for XLA to share each operation between threads. It vectorises only a round number.
 _BLOCK = 2**15
 
 
@@ -27,22 +27,20 @@ def in_blocks(function: Callable[..., R], *arrays: Array) -> R:
     size = math.prod(shape)
     if size <= _BLOCK or not on_cpu():
         return function(*arrays)
-    count = -(-size // _BLOCK)
-    width = -(-size // count)
     flat = [x.reshape(()) if x.size == 1 else jnp.broadcast_to(x, shape).ravel() for x in arrays]
 
     def block(start: Array) -> R:
         return function(
-            *(jax.lax.dynamic_slice(x, [start], [width]) if x.ndim else x for x in flat)
+            *(jax.lax.dynamic_slice(x, [start], [_BLOCK]) if x.ndim else x for x in flat)
         )
 
     def joined(blocks: Array) -> Array:
         # The last block ends where the arrays do, so it may overlap the one before.
-        if count * width > size:
-            blocks = jnp.concatenate([blocks[:-1].ravel(), blocks[-1, count * width - size :]])
+        if overlap := -size % _BLOCK:
+            blocks = jnp.concatenate([blocks[:-1].ravel(), blocks[-1, overlap:]])
         return blocks.reshape(shape)
 
-    return jax.tree.map(joined, jax.lax.map(block, jnp.arange(0, size, width)))
+    return jax.tree.map(joined, jax.lax.map(block, jnp.arange(0, size, _BLOCK)))
 
 
 def blockwise(function: Callable[..., R]) -> Callable[..., R]:

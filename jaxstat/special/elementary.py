@@ -18,6 +18,11 @@ Pair = tuple[Array, Array]
 
 def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
     """The sum of ``coefficients[n] * x**n``. Unlike ``jnp.polyval``, it fuses into its users."""
+    if len(coefficients) > 6:
+        # Two short chains of operations, which a processor runs side by side.
+        square = jax.lax.mul(x, x)
+        even, odd = (polynomial(square, coefficients[start::2]) for start in (0, 1))
+        return jax.lax.add(even, jax.lax.mul(x, odd))
     total: AnyArray = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = jax.lax.add(jax.lax.mul(x, total), coefficient)
