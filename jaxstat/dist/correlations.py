@@ -46,9 +46,18 @@ class CorrelationFactors(Support):
     event_ndim: ClassVar[int] = 2
 
     def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
-        size = x.shape[-1]
-        placed = ((x == 0) | np.tri(size, dtype=bool)) & ((x > 0) | ~np.eye(size, dtype=bool))
-        return last_axis_all(last_axis_all(placed) & (abs(last_axis_sum(x * x) - 1) < _SLACK))
+        lower = last_axis_all((x == 0) | np.tri(x.shape[-1], dtype=bool))
+        rest, own = self.split_rows(x)
+        return last_axis_all(lower & (own > 0) & (abs(rest + own * own - 1) < _SLACK))
+
+    def split_rows(self, x: Matrices) -> tuple[AnyArray, AnyArray]:
+        """For each row of the factor, the sum of squares before the diagonal, and the entry on it."""
+        factor, size = self.to_factor(x), x.shape[-1]
+        before = np.tri(size, k=-1, dtype=bool)
+        if not many_and_short(x):
+            return (namespace(factor).where(before, factor, 0) ** 2).sum(-1), diagonal(factor)
+        squares = (jnp.where(before[:, j], factor[..., j], 0) ** 2 for j in range(size - 1))
+        return sum(squares), diagonal(factor)
 
     def unfold(self, u: Coordinates) -> tuple[Matrices, Coordinates]:
         """The matrices, and log(1 - z^2), which stays accurate where z rounds to 1."""
@@ -101,24 +110,25 @@ class Correlations(CorrelationFactors):
     """Symmetric, positive definite matrices with ones on the diagonal."""
 
     def contains(self, x: AnyArray) -> Bool[AnyArray, "..."]:
-        return self.looks_right(x) & last_axis_all(self.factor_diagonal(x) > 0)
+        return self.looks_right(x) & last_axis_all(self.split_rows(x)[1] > 0)
 
     def looks_right(self, x: AnyArray) -> Bool[AnyArray, "..."]:
         """Everything but being positive definite."""
         wanted = namespace(x).where(np.eye(x.shape[-1], dtype=bool), 1, x.mT)
         return last_axis_all(last_axis_all(abs(x - wanted) < _SLACK))
 
-    def factor_diagonal(self, x: Matrices) -> Array:
-        """The diagonal of the Cholesky factor."""
+    def split_rows(self, x: Matrices) -> tuple[Array, Array]:
         if not many_and_short(x):
-            return diagonal(self.to_factor(x))
+            return super().split_rows(x)
         # Elimination, entry by entry.
         size = x.shape[-1]
         rows = [[(x[..., i, j] + x[..., j, i]) / 2 for j in range(i + 1)] for i in range(size)]
+        rest = [jnp.zeros(x.shape[:-2])] * size
         for k, j, i in itertools.combinations_with_replacement(range(size), 3):
             if k < j:
-                rows[i][j] -= rows[i][k] * rows[j][k] / rows[k][k]
-        return jnp.sqrt(jnp.stack([row[-1] for row in rows], axis=-1))
+                removed = rows[i][k] * rows[j][k] / rows[k][k]
+                rows[i][j], rest[i] = rows[i][j] - removed, rest[i] + (removed if i == j else 0)
+        return jnp.stack(rest, -1), jnp.sqrt(jnp.stack([row[-1] for row in rows], -1))
 
     def from_factor(self, factor: Matrices) -> Matrices:
         # Put together from one triangle, so that it is exactly symmetric, with exact ones.

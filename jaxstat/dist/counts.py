@@ -6,6 +6,7 @@ from typing import ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
@@ -39,6 +40,8 @@ class Count(Distribution):
 
         def look_up() -> R:
             table = function(jnp.minimum(least + jnp.arange(_TABLE), most))
+            # Or XLA would work out an entry again for each look-up.
+            table = jax.lax.optimization_barrier(table)
             index = (x - least).astype(jnp.int32)
             return jax.tree.map(lambda column: column.at[index].get(mode="clip"), table)
 
@@ -55,7 +58,13 @@ class Count(Distribution):
 
         def invert() -> Array:
             u = variates.uniform(key, shape) * cdf[-1]
-            return least + jnp.searchsorted(cdf, u, method="scan_unrolled")
+
+            def halve(count: Array, stride: Array) -> tuple[Array, None]:
+                short = cdf.at[count + (stride - 1)].get(mode="clip") < u
+                return jnp.where(short, count + stride, count), None
+
+            strides = _TABLE >> np.arange(1, _TABLE.bit_length(), dtype=np.int32)
+            return least + jax.lax.scan(halve, jnp.zeros(shape, np.int32), strides)[0]
 
         whole = (masses[-1] < 1e-19) & ((least == 0) | (masses[0] < 1e-19)) & (cdf[-1] > 0.5)
         return jax.lax.cond(whole, invert, one_by_one)

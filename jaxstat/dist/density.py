@@ -13,7 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxstat.dist.eager import broadcasting, compiled
 from jaxstat.dist.support import Support
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, last_axis_all
-from jaxstat.runtime.keys import as_key, as_seed
+from jaxstat.runtime.keys import as_key, as_seed, is_key
 from jaxstat.runtime.module import Module
 
 Shape = tuple[int, ...]
@@ -21,7 +21,7 @@ R = TypeVar("R")
 
 
 def as_shape(shape: int | Sequence[int]) -> Shape:
-    return tuple(map(int, np.atleast_1d(shape)))
+    return (shape,) if isinstance(shape, int) else tuple(map(int, np.atleast_1d(shape)))
 
 
 def fits(shape: Shape, into: Shape) -> bool:
@@ -109,11 +109,11 @@ class Density(Module):
 
     def sample(self, key: Any, shape: int | Sequence[int] = ()) -> Array:
         """Independent draws, shaped ``shape + self.shape``."""
-        return self._draws(as_seed(key), shape=as_shape(shape))
+        return self._draws(key if is_key(key) else as_seed(key), shape=as_shape(shape))
 
     @compiled
-    def _draws(self, seed: AnyArray, *, shape: Shape) -> Array:
-        draws = self._sample(as_key(seed), shape + self.batch_shape)
+    def _draws(self, key: AnyArray, *, shape: Shape) -> Array:
+        draws = self._sample(as_key(key), shape + self.batch_shape)
         if not self.support.discrete:
             return self._spoiled(draws)
         # Integers have no NaN, so an invalid law's draws are put outside every support.

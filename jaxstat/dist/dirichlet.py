@@ -1,5 +1,6 @@
 """The Dirichlet law of proportions."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import ClassVar
@@ -17,9 +18,8 @@ from jaxstat.dist.density import Shape
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.eager import broadcasting
 from jaxstat.dist.gamma import Gamma
-from jaxstat.dist.rows import entries_first
 from jaxstat.dist.support import Positive, Simplex, Support, Vectors
-from jaxstat.runtime.arrays import AnyArray, as_float, last_axis_sum, namespace
+from jaxstat.runtime.arrays import AnyArray, as_float, last_axis_sum, many_and_short, namespace
 from jaxstat.special import gamma_log_density, polished, power_log
 
 
@@ -111,12 +111,17 @@ class Dirichlet(Distribution):
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
         # In logs, as at a small concentration all the gamma draws may underflow together.
-        # The entries come first, as XLA vectorises along the last axis.
-        a = entries_first(self.concentration, np.empty((1,) * (len(shape) + 1)))[0]
-        logs = variates.log_gamma(key, a, self.event_shape + shape)
-        logs = jnp.moveaxis(logs, 0, -1)
-        sizes = jnp.exp(logs - jax.lax.stop_gradient(logs.max(-1, keepdims=True)))
-        return jnp.maximum(sizes / last_axis_sum(sizes)[..., None], np.finfo(logs.dtype).tiny)
+        a, size = self.concentration, self.event_shape[0]
+        if not many_and_short(np.broadcast_to(0, (*shape, size))):
+            shares = jax.nn.softmax(variates.log_gamma(key, a, (*shape, size)))
+        else:
+            pairs = jnp.stack(variates.split(key, size)), jnp.moveaxis(a, -1, 0)
+            logs = list(jax.lax.map(lambda pair: variates.log_gamma(*pair, shape), pairs))
+            top = jax.lax.stop_gradient(functools.reduce(jnp.maximum, logs))
+            sizes = [jnp.exp(log - top) for log in logs]
+            total = sum(sizes)
+            shares = jnp.stack([each / total for each in sizes], axis=-1)
+        return jnp.maximum(shares, np.finfo(shares.dtype).tiny)
 
     def _entries(self) -> Beta:
         return Beta(self.concentration, others(self.concentration))

@@ -59,7 +59,7 @@ def compiled(method: Callable[P, R]) -> Callable[P, R]:
 
 
 def _as_array(value: Any) -> Any:
-    is_array = isinstance(value, np.ndarray | jax.Array) and value.dtype.kind in "fiub"
+    is_array = isinstance(value, jax.Array) or (type(value) is np.ndarray and value.dtype.kind in "fu")
     return value if is_array else as_float(value)
 
 

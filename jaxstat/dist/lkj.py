@@ -15,7 +15,6 @@ from jaxstat.dist.beta_mixtures import log_beta_moment
 from jaxstat.dist.correlations import CorrelationFactors, Correlations, below_diagonal, diagonal
 from jaxstat.dist.density import Shape
 from jaxstat.dist.distribution import Distribution
-from jaxstat.dist.rows import entries_first
 from jaxstat.dist.support import Positive, Support
 from jaxstat.runtime.arrays import AnyArray, as_float, last_axis_sum, whole_number
 from jaxstat.special import log_gamma_ratio
@@ -108,7 +107,7 @@ class LKJ(_Vine):
 
     def _log_prob(self, x: Array) -> Array:
         power = 2 * (self.concentration[..., None] - 1)
-        return _log_product(self.support.factor_diagonal(x), power) - self._log_normalizer()
+        return _log_product(*self.support.split_rows(x), power) - self._log_normalizer()
 
     def _entropy(self) -> AnyArray:
         return self._log_normalizer() - (self.concentration - 1) * self._log_normalizer(1)
@@ -150,7 +149,7 @@ class LKJCholesky(_Vine):
         return 2 * self._shapes(np.arange(self.dimension)) - 1
 
     def _log_prob(self, x: Array) -> Array:
-        return _log_product(diagonal(x), self._powers()[..., 1:]) - self._log_normalizer()
+        return _log_product(*self.support.split_rows(x), self._powers()[..., 1:]) - self._log_normalizer()
 
     def _log_moment_on_diagonal(self, order: Any) -> Array:
         """The square of L[i, i] is Beta(a - i / 2, i / 2), for one a."""
@@ -219,6 +218,9 @@ def _root_beta_central_moments(a: Array, b: Array) -> list[Array]:
     ]
 
 
-def _log_product(entries: Array, powers: AnyArray) -> Array:
-    """The log of the product of these powers of a factor's diagonal, after its first entry."""
-    return last_axis_sum(powers * jnp.log(entries[..., 1:]))
+def _log_product(rest: Array, own: Array, powers: AnyArray) -> Array:
+    """Of these powers of the diagonal, from the rest of the row where an entry is near 1."""
+    rest, own = rest[..., 1:], own[..., 1:]
+    near = rest < 0.5
+    logs = jnp.where(near, 0.5 * jnp.log1p(-jnp.where(near, rest, 0)), jnp.log(own))
+    return last_axis_sum(powers * logs)

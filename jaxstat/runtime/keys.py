@@ -22,7 +22,7 @@ _ON_HOST: Any = np.add, np.multiply, np.bitwise_xor, np.right_shift
 _ON_DEVICE: Any = lax.add, lax.mul, lax.bitwise_xor, lax.shift_right_logical
 
 
-def _is_key(key: Any) -> bool:
+def is_key(key: Any) -> bool:
     return isinstance(key, jax.Array) and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
 
 
@@ -30,7 +30,7 @@ def as_seed(key: Any) -> Seed:
     """The two words of an integer or a JAX key. ``n`` and ``jax.random.key(n)`` give the same."""
     if isinstance(key, int | np.integer) and not isinstance(key, bool):
         return np.array(divmod(int(key) % 2**64, 2**32), np.uint32)
-    if _is_key(key):
+    if is_key(key):
         if key.shape == ():
             words = jax.random.key_data(key)
             return words if words.shape == (2,) else jax.random.bits(key, (2,), np.uint32)
@@ -44,7 +44,7 @@ def as_seed(key: Any) -> Seed:
 
 def as_key(key: Any) -> PRNGKeyArray:
     """A JAX key, from an integer or a key."""
-    if _is_key(key):
+    if is_key(key):
         return key
     return jax.random.wrap_key_data(jnp.asarray(as_seed(key)), impl="threefry2x32")
 
