@@ -2,12 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint race
+.PHONY: demo test test-all lint race
 
 demo: $(VENV)/has-jaxstat
 	$(BIN)/python -m jaxstat
 
 test: $(VENV)/has-test
+	$(BIN)/python -m pytest -n 2 -q -m "not slow"
+
+test-all: $(VENV)/has-test
 	$(BIN)/python -m pytest -n 2 -q
 
 lint: $(VENV)/has-lint

@@ -11,7 +11,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from jaxstat.dist import fourier, quadrature
+from jaxstat.dist.integrals import fourier
+from jaxstat.dist.integrals import quadrature
 from jaxstat.dist.density import Shape, as_shape
 from jaxstat.dist.eager import broadcasting, compiled
 from jaxstat.dist.tails import Tails

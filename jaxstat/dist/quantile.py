@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxstat.special.derivatives import frozen
 from jaxstat.special.blocks import in_blocks
 from jaxstat.special.roots import Local, halley, implicit, tail_excess
 
@@ -69,7 +70,7 @@ class _Bracket(NamedTuple):
 
 def least_count(law: "Tails", below: Array, above: Array) -> Array:
     """A discrete law's quantile: strides from a guess double until they pass it, and then halve."""
-    law, below, above = jax.tree.map(_constant, (law, below, above))
+    law, below, above = frozen((law, below, above))
     return _searched(law, functools.partial(_least_count, law), below, above)
 
 
@@ -97,7 +98,3 @@ def _least_count(law: "Tails", below: Array, above: Array) -> Array:
 
     start = _Bracket(least - 1, most, jnp.minimum(guess, most - 1), 0)
     return jax.lax.while_loop(going, narrow, start).high
-
-
-def _constant(leaf: Array) -> Array:
-    return jax.lax.stop_gradient(leaf) if isinstance(leaf, jax.Array) else leaf

@@ -7,7 +7,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxstat.dist import quantile, variates
+from jaxstat.dist import quantile
+from jaxstat.dist import variates
 from jaxstat.dist.density import Density, Shape
 from jaxstat.dist.eager import compiled
 from jaxstat.runtime.arrays import AnyArray, as_float

@@ -95,6 +95,12 @@ def _marsaglia_tsang(u: Array, v: Array, d: Array) -> Array:
     return jnp.where(jnp.log(v) <= log_ratio, (1 + step) ** 3, jnp.nan)
 
 
+def beta_logit(key: PRNGKeyArray, a: AnyArray, b: AnyArray, shape: tuple[int, ...]) -> Array:
+    """The log-odds of Beta(a, b) draws."""
+    first, second = split(key, 2)
+    return log_gamma(first, a, shape) - log_gamma(second, b, shape)
+
+
 def von_mises(key: PRNGKeyArray, concentration: AnyArray, shape: tuple[int, ...]) -> Array:
     """Angles about 0, by rejection from a wrapped Cauchy law (Best and Fisher 1979)."""
     # Their envelope 1 / (r - cos x), held as kappa (r - 1) so that no concentration loses digits.

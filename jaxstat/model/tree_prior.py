@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxstat.dist import Conditional, Distribution
-from jaxstat.dist.correlations import CorrelationFactors
 from jaxstat.dist.eager import broadcasting
 from jaxstat.dist.support import Circle
+from jaxstat.dist.vectors.correlations import CorrelationFactors
 from jaxstat.model.observations import is_foreign_law
 from jaxstat.model.prior import Free, Prior, Scalar
 from jaxstat.model.tracing import call

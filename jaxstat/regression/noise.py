@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxstat.dist.root import Root
+from jaxstat.dist.vectors.root import Root
 from jaxstat.regression.gram import Rows
 from jaxstat.regression.inputs import (
     Columns,

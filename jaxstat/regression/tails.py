@@ -3,20 +3,12 @@
 ``df`` is None for the normal law.
 """
 
-from types import ModuleType
-
 import jax.numpy as jnp
 import numpy as np
+import scipy
 
 from jaxstat import dist, special
 from jaxstat.runtime.arrays import AnyArray, is_traced
-
-
-def _scipy() -> ModuleType:
-    # Imported on first use, as it takes longer than a thousand small fits.
-    from scipy import special
-
-    return special
 
 
 def student(df: AnyArray | None, loc: AnyArray = 0.0, scale: AnyArray = 1.0) -> dist.Distribution:
@@ -28,7 +20,7 @@ def two_sided(df: AnyArray | None, statistic: AnyArray) -> AnyArray:
     if is_traced((df, statistic)):
         return 2 * student(df).sf(abs(statistic))
     below = -abs(np.asarray(statistic, float))
-    return 2 * (_scipy().ndtr(below) if df is None else _scipy().stdtr(df, below))
+    return 2 * (scipy.special.ndtr(below) if df is None else scipy.special.stdtr(df, below))
 
 
 def half_width(df: AnyArray | None, level: AnyArray) -> AnyArray:
@@ -38,13 +30,13 @@ def half_width(df: AnyArray | None, level: AnyArray) -> AnyArray:
     tail = (1 - level) / 2
     if is_traced((df, level)):
         return student(df).isf(jnp.where((level > 0) & (level < 1), tail, np.nan))
-    return -(_scipy().ndtri(tail) if df is None else _scipy().stdtrit(df, tail))
+    return -(scipy.special.ndtri(tail) if df is None else scipy.special.stdtrit(df, tail))
 
 
 def f_above(df_model: AnyArray, df_residual: AnyArray, statistic: AnyArray) -> AnyArray:
     """The survival function of the F law."""
     if not is_traced((df_model, df_residual, statistic)):
-        return _scipy().fdtrc(df_model, df_residual, statistic)
+        return scipy.special.fdtrc(df_model, df_residual, statistic)
     share = df_residual / (df_residual + df_model * statistic)
     return jnp.exp(special.beta_log_tails(df_residual / 2, df_model / 2, share)[0])
 
@@ -53,4 +45,4 @@ def log_gamma_ratio(a: AnyArray, b: AnyArray) -> AnyArray:
     """lgamma(a + b) - lgamma(a)."""
     if is_traced((a, b)):
         return special.log_gamma_ratio(a, b)
-    return _scipy().gammaln(b) - _scipy().betaln(a, b) if b else 0.0
+    return scipy.special.gammaln(b) - scipy.special.betaln(a, b) if b else 0.0

@@ -6,7 +6,7 @@ Host matrices go straight to LAPACK: for small ones, NumPy's wrappers take five 
 import jax.numpy as jnp
 import jax.scipy.linalg
 import numpy as np
-import scipy.linalg
+import scipy  # It loads its subpackages on first use, which keeps them out of jaxstat's import.
 from jaxtyping import Float
 
 from jaxstat.runtime.arrays import AnyArray, namespace

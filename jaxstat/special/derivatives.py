@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
@@ -15,11 +16,17 @@ R = TypeVar("R")
 
 
 @jax.custom_jvp
-def _polished(value: Array, plain: Array) -> Array:
+def differentiated_as(value: R, twin: R) -> R:
+    """``value``, with the derivatives of an equal ``twin``, which is compiled only for those."""
     return value
 
 
-_polished.defjvp(lambda primals, tangents: (_polished(*primals), tangents[1]))
+differentiated_as.defjvp(lambda primals, tangents: (differentiated_as(*primals), tangents[1]))
+
+
+def frozen(tree: R) -> R:
+    """A law, or any pytree, that passes on no derivative."""
+    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if eqx.is_array(x) else x, tree)
 
 
 def polished(careful: Callable[..., Array], plain: Callable[..., Array], *arguments: Any) -> Array:
@@ -29,7 +36,7 @@ def polished(careful: Callable[..., Array], plain: Callable[..., Array], *argume
     for the care.
     """
     value = careful(*jax.lax.stop_gradient(arguments))
-    return _polished(*jnp.broadcast_arrays(value, plain(*arguments)))
+    return differentiated_as(*jnp.broadcast_arrays(value, plain(*arguments)))
 
 
 def elementwise(function: Callable[..., R]) -> Callable[..., R]:

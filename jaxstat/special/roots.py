@@ -68,9 +68,9 @@ def halley(
         close = jnp.maximum(jnp.abs(excess), jnp.abs(bend)) < 2 * eps ** (1 / 3)
         close |= (jnp.abs(stepped - point) <= eps * jnp.abs(point)) & (jnp.abs(bend) < 0.5)
         useful = (low < stepped) & (stepped < high) & (jnp.abs(change) < 0.9 * search.stride)
-        middle, adjacent = _halved(low, high)
-        halved = jnp.where(adjacent, jnp.where(low == -jnp.inf, low, high), middle)
-        moved = jnp.where(close | useful, stepped, halved)
+        middle, adjacent = halved(low, high)
+        fallback = jnp.where(adjacent, jnp.where(low == -jnp.inf, low, high), middle)
+        moved = jnp.where(close | useful, stepped, fallback)
         still = (search.stride == 0) | (excess == 0) | jnp.isnan(excess)
         stride = jnp.where(useful, jnp.abs(change), jnp.inf)
         stride = jnp.where(still | close | adjacent, 0, stride)
@@ -83,7 +83,7 @@ def halley(
     return jax.lax.while_loop(going, step, _Search(guess, low, high, stride, 0)).point
 
 
-def _halved(low: Array, high: Array) -> tuple[Array, Array]:
+def halved(low: Array, high: Array) -> tuple[Array, Array]:
     """The float that has as many floats between it and each of two, and whether there is none."""
     whole = jnp.dtype(f"int{8 * low.dtype.itemsize}")
 

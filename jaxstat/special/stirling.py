@@ -12,8 +12,8 @@ from jaxstat.special.elementary import polynomial
 
 LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
 # From this argument on, the series is exact in float64. Smaller ones are shifted up by as much.
-_SHIFT = 9
-_SERIES = 1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156
+SHIFT = 9
+SERIES = 1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156
 
 
 def stirling(a: AnyArray) -> Array:
@@ -23,15 +23,15 @@ def stirling(a: AnyArray) -> Array:
 
 @jax.jit
 def _stirling(a: Array) -> Array:
-    small = a < _SHIFT
+    small = a < SHIFT
     low = jnp.where(small & (a != 0), a, 1)
-    shifted = jnp.where(small, a + _SHIFT, a)
+    shifted = jnp.where(small, a + SHIFT, a)
     log, inverse = jnp.log(shifted), 1 / shifted
-    series = 0.5 * log + LOG_SQRT_TWO_PI + inverse * polynomial(inverse * inverse, _SERIES)
+    series = 0.5 * log + LOG_SQRT_TWO_PI + inverse * polynomial(inverse * inverse, SERIES)
     # The factors a + j and a + 10 - j multiply to a (a + 10) + j (10 - j).
     pair = low * (low + 10)
     rising = (low + 5) * (pair + 9) * (pair + 16) * (pair + 21) * (pair + 24)
-    shift = shifted * log - _SHIFT - jnp.log(rising) - low * jnp.log(low)
+    shift = shifted * log - SHIFT - jnp.log(rising) - low * jnp.log(low)
     return jnp.where(a == 0, 0, series + jnp.where(small, shift, 0))
 
 
@@ -43,17 +43,17 @@ def log_gamma_ratio(a: AnyArray, b: AnyArray) -> Array:
 @jax.jit
 def _log_gamma_ratio(a: Array, b: Array) -> Array:
     def careful(a: Array, b: Array) -> Array:
-        shifted = a + _SHIFT
+        shifted = a + SHIFT
         u, v = 1 / shifted, 1 / (shifted + b)
         # Horner's rule for the series at u, and for its divided difference between u and v.
-        series: AnyArray = _SERIES[-1]
+        series: AnyArray = SERIES[-1]
         difference: AnyArray = 0.0
         u_squared, v_squared = u * u, v * v
-        for coefficient in _SERIES[-2::-1]:
+        for coefficient in SERIES[-2::-1]:
             difference, series = difference * v_squared + series, series * u_squared + coefficient
         ratio = (shifted - 0.5) * jnp.log1p(b * u) + b * (jnp.log(shifted + b) - 1)
         ratio -= b * u * v * (series + v * (u + v) * difference) + jnp.log1p(b / a)
-        for j in range(1, _SHIFT, 2):
+        for j in range(1, SHIFT, 2):
             first, second = b / (a + j), b / (a + (j + 1))
             ratio -= jnp.log1p(first + second + first * second)
         return ratio

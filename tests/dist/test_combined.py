@@ -12,7 +12,6 @@ from scipy import stats
 import jaxstat as js
 from jaxstat import dist
 
-slow = pytest.mark.skipif("JAXSTAT_SLOW_TESTS" not in os.environ, reason="set JAXSTAT_SLOW_TESTS")
 
 
 def assert_covers(estimate, truth, most):
@@ -21,7 +20,7 @@ def assert_covers(estimate, truth, most):
     assert np.all(estimate.stderr <= most)
 
 
-@slow
+@pytest.mark.slow
 def test_a_weighted_sum_by_inversion(run):
     # The difference of two exponentials is Laplace's law.
     x = np.array([-20, -1, 0.9, 1.1, 8])
@@ -34,7 +33,7 @@ def test_a_weighted_sum_by_inversion(run):
     assert_allclose(moments, [1, 2, 3])
 
 
-@slow
+@pytest.mark.slow
 def test_inversion_owns_up_at_a_jump():
     uniform = dist.FromCharacteristic(lambda t: jnp.sin(t) / t)
     x = np.array([0, 0.9, 0.999, 0.99999, 1.01])
@@ -44,7 +43,7 @@ def test_inversion_owns_up_at_a_jump():
     assert_covers(density, 0.5 * (x < 1), [1e-9, 1e-9, np.inf, np.inf, 0.01])
 
 
-@slow
+@pytest.mark.slow
 def test_a_random_sum_of_counts(run):
     # A thinned Poisson count is a Poisson count.
     total, p = dist.RandomSum(dist.Poisson(1e4), dist.Bernoulli(0.25)), np.array([1e-6, 0.5, 0.99])
@@ -53,7 +52,7 @@ def test_a_random_sum_of_counts(run):
     assert_allclose(moments, 2500)
 
 
-@slow
+@pytest.mark.slow
 def test_a_ratio_by_quadrature(run):
     y = np.array([-1, 1e-9, 0.5, 1e6])
     found = run(
@@ -64,7 +63,7 @@ def test_a_ratio_by_quadrature(run):
     assert_covers(found, truth, 1e-9 * truth)
 
 
-@slow
+@pytest.mark.slow
 def test_simulated_errors_are_honest(run):
     y, p = np.array([0.05, 1, 4]), np.array([0.1, 0.5, 0.95])
 
@@ -95,7 +94,7 @@ def test_a_compound_finds_narrow_peaks_and_far_tails(run):
     assert stats.kstest((draws / total).ravel(), "norm").pvalue > 1e-3
 
 
-@slow
+@pytest.mark.slow
 def test_a_compound_has_gradients(run):
     # The density is log(a s / x) / (a s). Both the support of theta and a jump within it move.
     def log_prob(p):

@@ -11,8 +11,8 @@ from scipy import special, stats
 import jaxstat as js
 from jaxstat import dist
 from jaxstat.dist.eager import broadcasting
-from jaxstat.dist.mass_rules import Lattice, Line
-from jaxstat.dist.mass_table import MassTable
+from jaxstat.dist.integrals.mass_rules import Lattice, Line
+from jaxstat.dist.integrals.mass_table import MassTable
 from jaxstat.dist.support import Integers, Interval, Positive, Vectors
 
 DRAWS, LEVEL = 2000, 1e-4

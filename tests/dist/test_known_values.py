@@ -146,3 +146,41 @@ def test_categorical_draws(size, run):
     counts = np.bincount(run(lambda: dist.Categorical(weights).sample(0, 50_000)), minlength=size)
     assert counts[0] == 0
     assert stats.chisquare(counts[1:], 50_000 * weights[1:]).pvalue > 1e-4
+
+
+MANY = 40_000
+
+
+@pytest.mark.parametrize(
+    ("law", "peer"),
+    [
+        (dist.Poisson(np.array(3000.0)), stats.poisson(3000)),
+        pytest.param(dist.Poisson(1e8), stats.poisson(1e8), marks=pytest.mark.slow),
+        pytest.param(dist.Binomial(30, 0.9), stats.binom(30, 0.9), marks=pytest.mark.slow),
+    ],
+)
+def test_many_counts_from_one_law_whether_or_not_they_fit_a_table(law, peer, run):
+    def answers(law):
+        draws = law.sample(0, MANY)
+        return draws, law.log_prob(draws), law.cdf(draws)
+
+    draws, log_prob, cdf = run(answers, law)
+    # SciPy's own log mass is good to about 1e-15 of the count times its log.
+    assert_allclose(log_prob, peer.logpmf(draws), 0, 3e-14 * peer.mean())
+    assert_allclose(cdf, peer.cdf(draws), 1e-9)
+    uniform = peer.cdf(draws) - np.random.default_rng(0).random(MANY) * peer.pmf(draws)
+    assert stats.kstest(uniform, "uniform").pvalue > 1e-4
+
+
+def test_long_arrays_are_right_in_every_block(run):
+    shapes, p = np.geomspace(0.1, 500, MANY), np.random.default_rng(0).random(MANY)
+    x, back = run(lambda law: (x := law.icdf(p), law.cdf(x)), dist.Gamma(shapes))
+    assert_allclose([x, back], [special.gammaincinv(shapes, p), p], 1e-10)
+
+
+def test_a_cut_normal_beside_its_cuts_and_between_remote_ones(run):
+    p = np.array([1e-300, 1e-9, 1e-3, 0.01, 0.3])
+    law = dist.TruncatedNormal([[0.0], [0.0]], 1, low=[[0.0], [-1e10]], high=1e10)
+    x, back = run(lambda law: (x := law.icdf(p), law.cdf(x)), law)
+    assert_allclose(x, [np.sqrt(2) * special.erfinv(p), special.ndtri(p)], 1e-10)
+    assert_allclose(back, [p, p], 1e-10)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from jaxstat import dist
-from jaxstat.dist.beta_mixtures import log_beta_moment
+from jaxstat.dist.discrete.beta_mixtures import log_beta_moment
 
 DRAWS, LEVEL = 4000, 1e-4
 

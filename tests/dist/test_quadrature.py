@@ -10,12 +10,11 @@ from numpy.testing import assert_allclose
 from scipy.special import erfcx
 
 from jaxstat import dist
-from jaxstat.dist.fourier import characteristic
-from jaxstat.dist.quadrature import expect
+from jaxstat.dist.integrals.fourier import characteristic
+from jaxstat.dist.integrals.quadrature import expect
 
 INF = np.inf
 
-slow = pytest.mark.skipif("JAXSTAT_SLOW_TESTS" not in os.environ, reason="set JAXSTAT_SLOW_TESTS")
 
 
 def table(*entries):
@@ -39,7 +38,7 @@ def test_power_tails_converge_or_say_that_they_do_not(run):
     assert_allclose(found[6, 3], 0.7 - (1 - 1 / 1.7), rtol=1e-9)
 
 
-@slow
+@pytest.mark.slow
 def test_no_narrow_or_distant_component_is_missed(run):
     weights = np.array([0.3, 0.699, 0.001])
     loc = np.array([[1, 1e3, 1e6], [0, 5, -1e4], [1, 1, 1]])
@@ -58,7 +57,7 @@ def test_wide_discrete_laws_are_summed(run):
     assert_allclose(found[3, :2], (p * (1 - p) ** 40)[:2], rtol=1e-11)
 
 
-@slow
+@pytest.mark.slow
 def test_derivatives_follow_a_moving_support_and_a_jump(run):
     def moments(high):
         return expect(dist.Uniform(0, high), lambda x: table(x**2, x > 1))
@@ -76,7 +75,7 @@ def test_characteristic_functions_are_accurate_at_every_frequency(run):
     assert_allclose(found[1:, 1], np.sqrt(np.pi) / (2 * root) * erfcx(0.5 / root), atol=1e-10)
 
 
-@slow
+@pytest.mark.slow
 def test_characteristic_functions_of_wide_discrete_laws(run):
     p, t = np.array([0.5, 0.02, 1e-6]), np.array([0, 1e-6, -0.3, 3.1, 40])[:, None]
     found = run(lambda: characteristic(dist.Geometric(p, start=0), t))

@@ -27,6 +27,17 @@ LEVEL = 1e-4
 # SciPy squares its argument, so draws beyond this size, or under its reciprocal, are pooled.
 FAR = 1e100
 
+# These take the longest to compile, and share their special functions with laws that stay.
+LONG = ("Truncated", "Half", "Chi2", "InverseGamma", "Binomial-logits", "NegativeBinomial")
+
+
+def cases(*left_out):
+    return [
+        pytest.param(name, marks=[pytest.mark.slow] * name.startswith(LONG))
+        for name in LAWS
+        if name not in left_out
+    ]
+
 
 def scipy_tails(law, parameters, x):
     """P(X <= x) and P(X > x), with what SciPy lacks put together from what it has."""
@@ -82,20 +93,20 @@ def trial(run):
     return functools.cache(lambda name: Trial(LAWS[name], counts, seed=1, run=run))
 
 
-@pytest.mark.parametrize("name", LAWS)
+@pytest.mark.parametrize("name", cases())
 def test_densities_tails_and_quantiles(name, trial):
     for worst in trial(name).worst_values().values():
         assert_within(worst, 1e-10)
 
 
-@pytest.mark.parametrize("name", [name for name in LAWS if name not in ("Sine", "Cosine")])
+@pytest.mark.parametrize("name", cases("Sine", "Cosine"))
 def test_first_and_second_derivatives(name, trial):
     worst = trial(name).worst_derivatives()
     assert len(worst) == 6
     assert_within(worst, 1e-7)
 
 
-@pytest.mark.parametrize("name", LAWS)
+@pytest.mark.parametrize("name", cases())
 def test_draws_fit(name, run):
     law = LAWS[name]
     parameters = parameter_sets(law)

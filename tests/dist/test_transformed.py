@@ -13,7 +13,6 @@ import jaxstat as js
 from jaxstat import dist
 from jaxstat.dist import TransformedDistribution as Transformed
 
-slow = pytest.mark.skipif("JAXSTAT_SLOW_TESTS" not in os.environ, reason="set JAXSTAT_SLOW_TESTS")
 
 
 def polar(v):
@@ -41,7 +40,7 @@ def test_rising_and_falling_maps_by_a_numerical_inverse(run):
     assert_allclose(bounds, [[0, 0], [np.inf, np.inf]])
 
 
-@slow
+@pytest.mark.slow
 def test_the_numerical_inverse_has_second_derivatives(run):
     def curvature(make):
         return jax.grad(jax.grad(make))(0.2)
@@ -55,7 +54,7 @@ def test_the_numerical_inverse_has_second_derivatives(run):
     assert_allclose(found, expected, rtol=1e-11)
 
 
-@slow
+@pytest.mark.slow
 def test_the_square_of_a_normal_is_chi_square(run):
     y = np.array([-1, 1e-100, 0.01, 3, 1000])
 
@@ -96,7 +95,7 @@ def test_wrong_bases_and_shapes_are_refused():
         Transformed(dist.Normal(), jnp.square, jnp.sqrt, breaks=[0])
 
 
-@slow
+@pytest.mark.slow
 def test_polar_coordinates():
     volume = dist.mapped_volume(polar, [0, 0], [2, 2 * np.pi])
     assert volume.ok
@@ -117,7 +116,7 @@ def test_a_vector_map_has_the_jacobian_and_the_right_support(run):
     assert_allclose(found, np.where(radius < 1, -np.log(2 * np.pi * radius), -np.inf), atol=1e-12)
 
 
-@slow
+@pytest.mark.slow
 def test_it_serves_as_a_prior_and_a_likelihood(run):
     prior = Transformed(dist.Exponential(1), lambda x: 1 / x, lambda y: 1 / y)
     model = js.Model(

@@ -82,7 +82,13 @@ CASES = {
 }
 
 
-@pytest.fixture(scope="module", params=CASES)
+def cases(*slow):
+    """Some are slow to compile, as what is asked of them comes by quadrature."""
+    marked = [pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in CASES]
+    return pytest.mark.parametrize("case", marked, indirect=True)
+
+
+@pytest.fixture
 def case(request):
     law, family = CASES[request.param]
     free = np.hstack([[], *law.free_parameters().values()])
@@ -112,6 +118,7 @@ def nodes(peer):
     return x[weights > 0], weights[weights > 0]
 
 
+@cases("half student", "chi2", "inverse gamma", "negative binomial")
 def test_density_tails_and_quantiles_inside_and_outside_the_support(case, run):
     peer = case.peer
     inside, (low, high) = peer.ppf(PROBABILITIES), peer.support()
@@ -133,6 +140,7 @@ def test_density_tails_and_quantiles_inside_and_outside_the_support(case, run):
     assert_allclose(found["isf"], np.maximum(peer.isf(p), low), 1e-9, 1e-14)
 
 
+@cases("weibull", "log uniform", "power law", "pareto", "sine", "cosine", "cut normal", "binomial", "negative binomial")
 def test_moments_entropy_and_information(case, run):
     def everything(law):
         moments = [law.mean, law.variance, law.skewness, law.kurtosis, law.moment(3)]
@@ -158,6 +166,7 @@ def test_moments_entropy_and_information(case, run):
         assert_allclose(information, (weights * scores) @ scores.T, 1e-6, 1e-9)
 
 
+@cases("student", "half normal", "half cauchy", "half student", "weibull", "inverse gamma", "beta", "log uniform", "power law", "pareto", "cut normal")
 def test_characteristic_and_moment_generating_functions(case, run):
     def both(law):
         return law.characteristic_function(FREQUENCIES), law.moment_generating_function(EXPONENTS)

@@ -1,0 +1,1 @@
+"""Laws that cut, censor or mix other laws."""

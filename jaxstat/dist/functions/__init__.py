@@ -1,0 +1,1 @@
+"""Laws of functions of several variables, which are known to within a stated error."""

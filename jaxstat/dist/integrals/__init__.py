@@ -1,0 +1,1 @@
+"""Integrals under a law: from its tails (`quadrature`), or from its density alone (`numerical`)."""
