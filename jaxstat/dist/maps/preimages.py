@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxstat.special.derivatives import frozen
 from jaxstat.special.roots import halved
 
 Vector = Float[Array, " size"]
