@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
-
-from jaxstat.runtime.module import Module
 from jaxstat.dist.distribution import Distribution
+from jaxstat.runtime.module import Module
 
 
 class Conditional(Module):

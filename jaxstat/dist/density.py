@@ -180,4 +180,3 @@ class Density(Module):
     def _spoiled(self, values: AnyArray) -> AnyArray:
         """Values, with NaN in the events whose parameters are invalid."""
         return values + self._per_entry(jnp.asarray(self._invalid()))
-

@@ -11,10 +11,9 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from jaxstat.dist.integrals import fourier
-from jaxstat.dist.integrals import quadrature
 from jaxstat.dist.density import Shape, as_shape
 from jaxstat.dist.eager import broadcasting, compiled
+from jaxstat.dist.integrals import fourier, quadrature
 from jaxstat.dist.tails import Tails
 from jaxstat.runtime.arrays import AnyArray, as_float, replace, whole_number
 from jaxstat.runtime.layout import Layout

@@ -59,7 +59,9 @@ def compiled(method: Callable[P, R]) -> Callable[P, R]:
 
 
 def _as_array(value: Any) -> Any:
-    is_array = isinstance(value, jax.Array) or (type(value) is np.ndarray and value.dtype.kind in "fu")
+    is_array = isinstance(value, jax.Array) or (
+        type(value) is np.ndarray and value.dtype.kind in "fu"
+    )
     return value if is_array else as_float(value)
 
 

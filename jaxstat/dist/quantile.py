@@ -1,7 +1,6 @@
 """Quantiles of laws that have no closed form for them, from their log tails."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxstat.special.derivatives import frozen
 from jaxstat.special.blocks import in_blocks
+from jaxstat.special.derivatives import frozen
 from jaxstat.special.roots import Local, halley, implicit, tail_excess
 
 if TYPE_CHECKING:

@@ -10,8 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
+from jaxstat.runtime.arrays import (
+    AnyArray,
+    as_float,
+    is_traced,
+    last_axis_all,
+    last_axis_sum,
+    namespace,
+    replace,
+)
 from jaxstat.runtime.module import Module
-from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, last_axis_all, last_axis_sum, namespace, replace
 
 
 class Support(Module):

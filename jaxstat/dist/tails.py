@@ -7,8 +7,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxstat.dist import quantile
-from jaxstat.dist import variates
+from jaxstat.dist import quantile, variates
 from jaxstat.dist.density import Density, Shape
 from jaxstat.dist.eager import compiled
 from jaxstat.runtime.arrays import AnyArray, as_float
@@ -58,7 +57,9 @@ class Tails(Density):
         if not self.support.discrete:
             return below, above
         # Rounded correctly near 1, so that the quantile of cdf(k) is k.
-        return jnp.where(below < above, below, 1 - above), jnp.where(below < above, 1 - below, above)
+        return jnp.where(below < above, below, 1 - above), jnp.where(
+            below < above, 1 - below, above
+        )
 
     def _inverse(self, below: Array, above: Array) -> Array:
         """The value with these probabilities either side. The smaller of the two is exact."""

@@ -12,7 +12,6 @@ from jaxstat.runtime.keys import Noise, as_key
 from jaxstat.special.inverses import gamma_log_tails_at_log
 from jaxstat.special.normal import normal_quantile
 from jaxstat.special.roots import implicit
-from jaxstat.special.saddle_point import deviance
 
 # In `rejection`, a lane fills up to this many entries, and there are at least this many lanes.
 _MOST_ROWS, _LEAST_LANES = 32, 1024

@@ -14,7 +14,12 @@ from jaxstat import dist
 def test_limits_hold_the_mass_beyond_them(run):
     def answers(law):
         x = jnp.array([-1.5, -1, 0.3, 2])
-        return law.log_prob(x), law.cdf(x), law.icdf(jnp.array([0.1, 0.5, 0.99])), law.sample(0, 4000)
+        return (
+            law.log_prob(x),
+            law.cdf(x),
+            law.icdf(jnp.array([0.1, 0.5, 0.99])),
+            law.sample(0, 4000),
+        )
 
     log_prob, cdf, quantiles, draws = run(answers, dist.Censored(dist.Normal(), -1, 2))
     peer = stats.norm()
@@ -56,7 +61,9 @@ def test_flags_and_intervals(run):
     assert_allclose(left, [peer.logcdf(0.5), peer.logpdf(2), 0], 1e-12)
     assert_allclose(right, [peer.logsf(0.5), peer.logpdf(2), far], 1e-12)
     between, narrow = np.log(peer.cdf(2) - peer.cdf(0.5)), peer.logpdf(1) - 40 * np.log(2)
-    assert_allclose(interval, [between, peer.logpdf(2), peer.logcdf(1), far, narrow, -np.inf], 1e-12)
+    assert_allclose(
+        interval, [between, peer.logpdf(2), peer.logcdf(1), far, narrow, -np.inf], 1e-12
+    )
 
 
 def test_a_censored_likelihood_has_the_hessian_of_its_finite_differences(run):
@@ -84,7 +91,11 @@ def test_a_censored_likelihood_has_the_hessian_of_its_finite_differences(run):
     ("action", "error", "message"),
     [
         (lambda: dist.Censored(dist.Normal(), 0).pull_back(0.0), TypeError, "cannot be a prior"),
-        (lambda: dist.RightCensoredDistribution(dist.Normal()).sample(0), TypeError, "dist.Censored"),
+        (
+            lambda: dist.RightCensoredDistribution(dist.Normal()).sample(0),
+            TypeError,
+            "dist.Censored",
+        ),
         (lambda: dist.RightCensoredDistribution(dist.Normal(), [np.nan]), ValueError, "NaN"),
         (lambda: dist.Censored(dist.Dirichlet([1, 1]), 0), TypeError, "on the line"),
         (lambda: dist.TruncatedDistribution(dist.Flat(), 0), TypeError, "proper"),

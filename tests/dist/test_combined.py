@@ -1,7 +1,5 @@
 """Laws of several variables: sums, ratios, compounds and means, with honest errors."""
 
-import os
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +9,6 @@ from scipy import stats
 
 import jaxstat as js
 from jaxstat import dist
-
 
 
 def assert_covers(estimate, truth, most):

@@ -24,7 +24,10 @@ from jaxstat import dist
         (lambda: dist.Binomial([0, 3, 3], [0.4, 0, 1]).log_prob([0, 0, 3]), [0, 0, 0]),
         (lambda: dist.Gamma([0.5, 1, 2], 3).log_prob(0), [np.inf, np.log(3), -np.inf]),
         (lambda: dist.Beta([1, 2], [2, 1]).log_prob([0, 1]), np.log([2, 2])),
-        (lambda: dist.VonMises(1, 2).log_prob([0.5, 0.5 + 4 * np.pi]), stats.vonmises(2).logpdf(0.5)),
+        (
+            lambda: dist.VonMises(1, 2).log_prob([0.5, 0.5 + 4 * np.pi]),
+            stats.vonmises(2).logpdf(0.5),
+        ),
     ],
 )
 def test_values(answer, expected, run):
@@ -62,7 +65,14 @@ def test_a_large_count_in_float32():
         (dist.Normal().icdf, 0.5, np.sqrt(2 * np.pi), 0),
         (lambda kappa: dist.VonMises(0, kappa).log_prob(0), 0.0, 1, -0.5),
         (lambda alpha: dist.PowerLaw(alpha, 1, np.e).log_prob(1), -1.0, -0.5, -1 / 12),
-        (lambda w: dist.MixtureSameFamily(dist.Categorical([w, 1 - w]), dist.Exponential([3, 1])).log_prob(0), 0.0, 2, -4),
+        (
+            lambda w: dist.MixtureSameFamily(
+                dist.Categorical([w, 1 - w]), dist.Exponential([3, 1])
+            ).log_prob(0),
+            0.0,
+            2,
+            -4,
+        ),
     ],
 )
 def test_slopes_at_edges_and_seams(function, at, first, second, run):
@@ -77,7 +87,9 @@ def test_moments_that_do_not_exist(run):
     nan, inf = np.nan, np.inf
     expected = [[nan, 0, 0, 0], [nan, inf, 3, 2], [nan, nan, nan, 0], [nan, nan, inf, inf]]
     assert_allclose(run(moments, dist.StudentT([0.5, 1.5, 3, 4])), expected)
-    assert_allclose(run(moments, dist.InverseGamma([1, 3]))[:3], [[inf, 0.5], [inf, 0.25], [nan, inf]])
+    assert_allclose(
+        run(moments, dist.InverseGamma([1, 3]))[:3], [[inf, 0.5], [inf, 0.25], [nan, inf]]
+    )
     assert_allclose(run(moments, dist.PowerLaw([-2, -3], 1))[:2], [[inf, 2], [inf, inf]])
     cut = dist.TruncatedDistribution(dist.Cauchy(), low=1)
     assert run(lambda law: law.mean, cut) == inf
@@ -121,7 +133,10 @@ def test_quantiles_that_are_searched_for_are_differentiable(run):
     ("statistic", "expected"),
     [
         (lambda a: dist.Gamma(a, 2).sample(0, 20_000), 0.5),
-        (lambda a: jnp.cos(dist.VonMises(0, a).sample(0, 20_000)), 1 - (r := special.i1(1.5) / special.i0(1.5)) * (r + 1 / 1.5)),
+        (
+            lambda a: jnp.cos(dist.VonMises(0, a).sample(0, 20_000)),
+            1 - (r := special.i1(1.5) / special.i0(1.5)) * (r + 1 / 1.5),
+        ),
     ],
 )
 def test_draws_by_rejection_have_the_slope_of_their_mean(statistic, expected, run):

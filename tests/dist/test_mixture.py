@@ -83,9 +83,17 @@ def test_a_mixture_of_vectors(run):
 @pytest.mark.parametrize(
     ("action", "error", "message"),
     [
-        (lambda: dist.MixtureSameFamily(MIXING, dist.Normal([0, 1, 2])), ValueError, "2 weights but 3"),
+        (
+            lambda: dist.MixtureSameFamily(MIXING, dist.Normal([0, 1, 2])),
+            ValueError,
+            "2 weights but 3",
+        ),
         (lambda: dist.MixtureSameFamily(WEIGHTS, dist.Normal([0, 1])), TypeError, "Categorical"),
-        (lambda: dist.MixtureGeneral(MIXING, [dist.Normal(), dist.Poisson(1)]), ValueError, "discrete"),
+        (
+            lambda: dist.MixtureGeneral(MIXING, [dist.Normal(), dist.Poisson(1)]),
+            ValueError,
+            "discrete",
+        ),
     ],
 )
 def test_refusals(action, error, message):

@@ -177,7 +177,9 @@ def test_a_users_subclass_gains_the_whole_protocol(run):
     peer, x = stats.rayleigh(scale=2), np.array([-1, 0.5, 3])
     found = run(lambda law: (law.expand(3).log_prob(x), law.cdf(x), law.isf(0.2)), Rayleigh(2.0))
     assert_allclose(np.hstack(found), np.hstack([peer.logpdf(x), peer.cdf(x), peer.isf(0.2)]), 1e-9)
-    mean, entropy, draws = run(lambda law: (law.mean, law.entropy(), law.sample(0, 999)), Rayleigh(2.0))
+    mean, entropy, draws = run(
+        lambda law: (law.mean, law.entropy(), law.sample(0, 999)), Rayleigh(2.0)
+    )
     assert_allclose([mean, entropy], [peer.mean(), peer.entropy()], 1e-9)
     assert stats.kstest(draws, peer.cdf).pvalue > 1e-4
     assert np.isnan(run(lambda scale: Rayleigh(scale).log_prob(1.0), -2.0))

@@ -1,7 +1,5 @@
 """Expectations and characteristic functions by quadrature, against closed forms."""
 
-import os
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +12,6 @@ from jaxstat.dist.integrals.fourier import characteristic
 from jaxstat.dist.integrals.quadrature import expect
 
 INF = np.inf
-
 
 
 def table(*entries):

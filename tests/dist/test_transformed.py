@@ -1,7 +1,5 @@
 """Changes of variable, mapped volumes and the probability integral transform."""
 
-import os
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +10,6 @@ from scipy import stats
 import jaxstat as js
 from jaxstat import dist
 from jaxstat.dist import TransformedDistribution as Transformed
-
 
 
 def polar(v):

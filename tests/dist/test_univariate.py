@@ -140,7 +140,17 @@ def test_density_tails_and_quantiles_inside_and_outside_the_support(case, run):
     assert_allclose(found["isf"], np.maximum(peer.isf(p), low), 1e-9, 1e-14)
 
 
-@cases("weibull", "log uniform", "power law", "pareto", "sine", "cosine", "cut normal", "binomial", "negative binomial")
+@cases(
+    "weibull",
+    "log uniform",
+    "power law",
+    "pareto",
+    "sine",
+    "cosine",
+    "cut normal",
+    "binomial",
+    "negative binomial",
+)
 def test_moments_entropy_and_information(case, run):
     def everything(law):
         moments = [law.mean, law.variance, law.skewness, law.kurtosis, law.moment(3)]
@@ -166,7 +176,19 @@ def test_moments_entropy_and_information(case, run):
         assert_allclose(information, (weights * scores) @ scores.T, 1e-6, 1e-9)
 
 
-@cases("student", "half normal", "half cauchy", "half student", "weibull", "inverse gamma", "beta", "log uniform", "power law", "pareto", "cut normal")
+@cases(
+    "student",
+    "half normal",
+    "half cauchy",
+    "half student",
+    "weibull",
+    "inverse gamma",
+    "beta",
+    "log uniform",
+    "power law",
+    "pareto",
+    "cut normal",
+)
 def test_characteristic_and_moment_generating_functions(case, run):
     def both(law):
         return law.characteristic_function(FREQUENCIES), law.moment_generating_function(EXPONENTS)
@@ -187,7 +209,9 @@ def test_characteristic_and_moment_generating_functions(case, run):
     two_heavy_tails = dist.Cauchy | dist.StudentT
     heavy = dist.HalfCauchy | dist.HalfStudentT | dist.LogNormal | dist.InverseGamma
     heavy_above = isinstance(case.law, heavy) or case.law is CASES["pareto"][0]
-    diverges = (EXPONENTS != 0) & (isinstance(case.law, two_heavy_tails) | heavy_above * (EXPONENTS > 0))
+    diverges = (EXPONENTS != 0) & (
+        isinstance(case.law, two_heavy_tails) | heavy_above * (EXPONENTS > 0)
+    )
     with np.errstate(over="ignore"):
         expected = np.exp(np.outer(EXPONENTS, x) + np.log(weights)).sum(1)
     assert_allclose(generating, np.where(diverges, np.inf, expected), 1e-8)

@@ -9,11 +9,11 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxstat.dist.combined.truncated import TruncatedDistribution, check_on_line, log_between
 from jaxstat.dist.density import Shape
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.eager import broadcasting, compiled
 from jaxstat.dist.support import Brackets, Interval, Support
-from jaxstat.dist.combined.truncated import TruncatedDistribution, check_on_line, log_between
 from jaxstat.dist.wrappers import Derived, as_flags
 from jaxstat.runtime.arrays import AnyArray, as_float, replace
 from jaxstat.special.elementary import Pair
@@ -202,5 +202,7 @@ class IntervalCensoredDistribution(_Flagged):
     def _log_prob(self, x: Array) -> Array:
         low, high = x[..., 0], x[..., 1]
         exact = low == high
-        between = log_between(self.base, jnp.where(exact, -jnp.inf, low), jnp.where(exact, jnp.inf, high))
+        between = log_between(
+            self.base, jnp.where(exact, -jnp.inf, low), jnp.where(exact, jnp.inf, high)
+        )
         return _where(self.base, exact, self.base.log_prob, low) + between

@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxstat.special.derivatives import frozen
+from jaxstat.dist.combined.truncated import check_on_line
 from jaxstat.dist.density import Shape
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.eager import broadcasting
-from jaxstat.dist.maps.image import Range
 from jaxstat.dist.integrals.marginal import log_expect
 from jaxstat.dist.integrals.panels import ladder, tolerances
-from jaxstat.dist.support import Integers, Support
 from jaxstat.dist.integrals.traced import Traced, over
-from jaxstat.dist.combined.truncated import check_on_line
+from jaxstat.dist.maps.image import Range
+from jaxstat.dist.support import Integers, Support
 from jaxstat.runtime.arrays import AnyArray, is_traced, replace
+from jaxstat.special.derivatives import frozen
 from jaxstat.special.elementary import Pair, complemented
 
 

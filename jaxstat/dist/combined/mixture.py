@@ -12,10 +12,10 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxstat.dist import variates
-from jaxstat.dist.discrete.categorical import Categorical, weighted_sum
 from jaxstat.dist.density import Shape
+from jaxstat.dist.discrete.categorical import Categorical, weighted_sum
 from jaxstat.dist.distribution import Distribution
-from jaxstat.dist.eager import broadcasting, compiled
+from jaxstat.dist.eager import compiled
 from jaxstat.dist.support import Support, hull
 from jaxstat.runtime.arrays import AnyArray, as_float, replace
 from jaxstat.special.elementary import Pair, complemented
@@ -163,7 +163,9 @@ class MixtureSameFamily(_Mixture):
         own = {name: value for name, value in values.items() if not name.startswith("mixing.")}
         mixing = self.mixing.with_parameters(_unprefixed("mixing", values))
         wider = self.components.with_parameters(own).base  # type: ignore[attr-defined]
-        return replace(self, mixing=mixing, components=wider.expand((*self.batch_shape, self.mixing.size)))
+        return replace(
+            self, mixing=mixing, components=wider.expand((*self.batch_shape, self.mixing.size))
+        )
 
     def _each(self, method: Callable[..., Any], *arguments: Array, events: bool = False) -> Any:
         axis = -1 - len(self.event_shape)
@@ -208,7 +210,9 @@ class MixtureGeneral(_Mixture):
     def free_parameters(self) -> dict[str, AnyArray]:
         free = _prefixed("mixing", self._mixing_parameters())
         for i, law in enumerate(self.components):
-            free |= _prefixed(f"components[{i}]", self._over_batch(law.free_parameters(), law.batch_shape))
+            free |= _prefixed(
+                f"components[{i}]", self._over_batch(law.free_parameters(), law.batch_shape)
+            )
         return free
 
     def with_parameters(self, values: dict[str, AnyArray]) -> Self:

@@ -11,12 +11,12 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxstat.dist import variates
+from jaxstat.dist.continuous.symmetric import Normal
 from jaxstat.dist.density import Shape
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.support import Interval
-from jaxstat.dist.continuous.symmetric import Normal
 from jaxstat.dist.wrappers import Derived
-from jaxstat.runtime.arrays import AnyArray, as_float
+from jaxstat.runtime.arrays import AnyArray
 from jaxstat.special.elementary import Pair, log1mexp, smaller_complemented
 from jaxstat.special.gauss import legendre_rule
 
@@ -205,7 +205,9 @@ class TruncatedNormal(TruncatedDistribution):
                 x = jnp.where(near, end + sign * self.base.scale * step, x)
             return x
 
-        return self._unless_remote(quick, lambda: TruncatedDistribution._inverse(self, below, above))
+        return self._unless_remote(
+            quick, lambda: TruncatedDistribution._inverse(self, below, above)
+        )
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
         return Distribution._sample(self, key, shape)

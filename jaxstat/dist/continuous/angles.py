@@ -15,7 +15,7 @@ from jaxstat.dist.eager import compiled
 from jaxstat.dist.support import Circle, Interval, Positive, Support
 from jaxstat.runtime.arrays import AnyArray, as_float, replace
 from jaxstat.special.derivatives import slope
-from jaxstat.special.elementary import Pair, complemented, log_tails_of, magnitude
+from jaxstat.special.elementary import Pair, complemented, magnitude
 from jaxstat.special.normal import normal_quantile
 from jaxstat.special.roots import implicit
 from jaxstat.special.von_mises import log_scaled_i0, von_mises_tail

@@ -7,10 +7,10 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxstat.dist.density import Shape
 from jaxstat.dist.continuous.student import StudentT
-from jaxstat.dist.support import Positive, Support
 from jaxstat.dist.continuous.symmetric import Cauchy, Normal, Symmetric
+from jaxstat.dist.density import Shape
+from jaxstat.dist.support import Positive, Support
 from jaxstat.dist.wrappers import Derived
 from jaxstat.runtime.arrays import AnyArray
 from jaxstat.special.elementary import LOG_HALF, Pair

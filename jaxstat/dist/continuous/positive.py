@@ -9,9 +9,9 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
+from jaxstat.dist.continuous.symmetric import Normal
 from jaxstat.dist.distribution import Distribution, symmetric_matrix
 from jaxstat.dist.support import Positive, Support
-from jaxstat.dist.continuous.symmetric import Normal
 from jaxstat.dist.wrappers import Derived
 from jaxstat.runtime.arrays import AnyArray, as_float
 from jaxstat.special.elementary import Pair, log1mexp, log_of, log_ratio

@@ -149,7 +149,8 @@ class PowerLaw(Bounded):
             return jnp.exp(law._log_tails(x)[side])
 
         below, above = (
-            polished(partial(quick, side=side), partial(plain, side=side), self, x) for side in (0, 1)
+            polished(partial(quick, side=side), partial(plain, side=side), self, x)
+            for side in (0, 1)
         )
         return below, above
 

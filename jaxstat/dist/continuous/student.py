@@ -3,21 +3,20 @@
 import math
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 from jax.scipy.special import polygamma
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxstat.dist import variates
+from jaxstat.dist.continuous.symmetric import Symmetric
 from jaxstat.dist.density import Shape
 from jaxstat.dist.distribution import symmetric_matrix
 from jaxstat.dist.support import Positive, Support
-from jaxstat.dist.continuous.symmetric import Symmetric
 from jaxstat.runtime.arrays import AnyArray, as_float
 from jaxstat.special.blocks import blockwise
 from jaxstat.special.derivatives import elementwise, slope
-from jaxstat.special.elementary import Chance, Pair, log1mexp, log1p_square, log_ratio, polynomial
+from jaxstat.special.elementary import Chance, Pair, log1p_square, log_ratio
 from jaxstat.special.incomplete import beta_point
 from jaxstat.special.inverses import beta_logit_quantile
 from jaxstat.special.normal import normal_magnitude
@@ -121,4 +120,6 @@ def _distance_log_tails(df: Array, distance: Array, scale: Array) -> Pair:
     # The log of z has no slope at 0, so there the density is integrated directly.
     bend = z * z * (1 + 1 / df)
     near = 2 * jnp.exp(_log_peak(df)) * z * (1 - bend / 6)
-    return jnp.where(bend < 1e-8, jnp.log(near), within), jnp.where(bend < 1e-8, jnp.log1p(-near), beyond)
+    return jnp.where(bend < 1e-8, jnp.log(near), within), jnp.where(
+        bend < 1e-8, jnp.log1p(-near), beyond
+    )

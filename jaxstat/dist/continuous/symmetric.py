@@ -19,7 +19,6 @@ from jaxstat.special.elementary import (
     log1mexp,
     log1p_square,
     log_of,
-    log_tails_of,
     magnitude,
     polynomial,
 )

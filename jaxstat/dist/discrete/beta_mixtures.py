@@ -13,11 +13,11 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxstat.dist import variates
 from jaxstat.dist.density import Shape
+from jaxstat.dist.discrete.trials import Bernoulli, Binomial, Geometric
 from jaxstat.dist.distribution import Distribution, symmetric_matrix
 from jaxstat.dist.integrals.mass_table import MassTable
 from jaxstat.dist.integrals.numerical import Numerical
 from jaxstat.dist.support import Integers, Positive, Support
-from jaxstat.dist.discrete.trials import Bernoulli, Binomial, Geometric
 from jaxstat.runtime.arrays import AnyArray, as_float, replace
 from jaxstat.special import deviance, log1mexp, log_of, stirling
 from jaxstat.special.derivatives import frozen
@@ -120,7 +120,9 @@ class BetaBinomial(Numerical):
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
         for_chance, for_count = variates.split(key, 2)
-        logits = variates.beta_logit(for_chance, *frozen((self.concentration1, self.concentration0)), shape)
+        logits = variates.beta_logit(
+            for_chance, *frozen((self.concentration1, self.concentration0)), shape
+        )
         return Binomial(self.total_count, logits=logits)._sample(for_count, shape)
 
     def _information(self) -> Array:
@@ -211,7 +213,9 @@ class BetaGeometric(Distribution):
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
         for_chance, for_count = variates.split(key, 2)
-        logits = variates.beta_logit(for_chance, *frozen((self.concentration1, self.concentration0)), shape)
+        logits = variates.beta_logit(
+            for_chance, *frozen((self.concentration1, self.concentration0)), shape
+        )
         return Geometric(logits=logits, start=self.start)._sample(for_count, shape)
 
     def _moment(self, order: int) -> AnyArray:

@@ -82,7 +82,9 @@ class Categorical(Distribution):
         weights = self._weights()
         above = jax.lax.cumsum(weights, weights.ndim - 1, reverse=True)
         below, above = jnp.cumsum(weights, -1), jnp.roll(above.at[..., 0].set(0), -1, axis=-1)
-        return jnp.where(below < above, below, 1 - above), jnp.where(below < above, 1 - below, above)
+        return jnp.where(below < above, below, 1 - above), jnp.where(
+            below < above, 1 - below, above
+        )
 
     def _tails(self, x: Array) -> Pair:
         below, above = self._cumulative()
@@ -93,7 +95,10 @@ class Categorical(Distribution):
         slack = 1 + 8 * jnp.finfo(below.dtype).eps
 
         def short(k: AnyArray) -> Array:
-            lower_short, upper_short = _look_up(lower, k) * slack < below, _look_up(upper, k) > above * slack
+            lower_short, upper_short = (
+                _look_up(lower, k) * slack < below,
+                _look_up(upper, k) > above * slack,
+            )
             return jnp.where(below < above, lower_short, upper_short)
 
         count = jnp.zeros_like(below)

@@ -11,8 +11,8 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxstat.dist import variates
-from jaxstat.dist.discrete.counts import Count, poisson_draws
 from jaxstat.dist.density import Shape
+from jaxstat.dist.discrete.counts import Count, poisson_draws
 from jaxstat.dist.distribution import symmetric_matrix
 from jaxstat.dist.support import Fraction, Integers, Interval, Positive, Support
 from jaxstat.runtime.arrays import AnyArray, as_float, replace
@@ -275,7 +275,9 @@ class NegativeBinomial(Trials):
 
     def _log_prob(self, x: Array) -> Array:
         n = self.total_count
-        return self._tabulated(lambda k: binomial_log_mass(k, n, self._chance) - jnp.log1p(k / n), x)
+        return self._tabulated(
+            lambda k: binomial_log_mass(k, n, self._chance) - jnp.log1p(k / n), x
+        )
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
         def one_by_one() -> Array:

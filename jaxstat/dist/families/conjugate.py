@@ -9,15 +9,15 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from jaxstat.dist.families.conjugate_pairs import PAIRS, Total
+from jaxstat.dist.continuous.gamma import Chi2, Exponential, Gamma
 from jaxstat.dist.density import Shape, fits
+from jaxstat.dist.discrete.trials import Geometric
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.eager import broadcasting
-from jaxstat.dist.continuous.gamma import Chi2, Exponential, Gamma
-from jaxstat.dist.vectors.normal_inverse_gamma import NormalInverseGamma
+from jaxstat.dist.families.conjugate_pairs import PAIRS, Total
 from jaxstat.dist.families.rows import as_numbers, check_labels, refuse_rows
 from jaxstat.dist.support import Positive
-from jaxstat.dist.discrete.trials import Geometric
+from jaxstat.dist.vectors.normal_inverse_gamma import NormalInverseGamma
 from jaxstat.dist.wrappers import Expanded
 from jaxstat.runtime.arrays import AnyArray, is_traced, to_host
 from jaxstat.runtime.layout import entry_name

@@ -13,6 +13,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxstat.dist.continuous.beta import Beta
+from jaxstat.dist.continuous.gamma import Exponential, Gamma
+from jaxstat.dist.continuous.lomax import Lomax
+from jaxstat.dist.continuous.student import StudentT
+from jaxstat.dist.continuous.symmetric import Normal
 from jaxstat.dist.discrete.beta_mixtures import (
     BetaBinomial,
     BetaGeometric,
@@ -20,15 +24,11 @@ from jaxstat.dist.discrete.beta_mixtures import (
 )
 from jaxstat.dist.discrete.categorical import Categorical
 from jaxstat.dist.discrete.counts import Poisson
-from jaxstat.dist.vectors.dirichlet import Dirichlet, others
-from jaxstat.dist.distribution import Distribution
-from jaxstat.dist.continuous.gamma import Exponential, Gamma
-from jaxstat.dist.continuous.lomax import Lomax
-from jaxstat.dist.vectors.normal_inverse_gamma import NormalInverseGamma
-from jaxstat.dist.continuous.student import StudentT
-from jaxstat.dist.support import Integers, Interval, Positive, Support
-from jaxstat.dist.continuous.symmetric import Normal
 from jaxstat.dist.discrete.trials import Bernoulli, Binomial, Geometric, NegativeBinomial
+from jaxstat.dist.distribution import Distribution
+from jaxstat.dist.support import Integers, Interval, Positive, Support
+from jaxstat.dist.vectors.dirichlet import Dirichlet, others
+from jaxstat.dist.vectors.normal_inverse_gamma import NormalInverseGamma
 from jaxstat.runtime.arrays import AnyArray, namespace
 from jaxstat.special import (
     Chance,

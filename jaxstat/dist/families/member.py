@@ -11,8 +11,8 @@ from jaxtyping import Array
 from jaxstat.dist.density import Shape
 from jaxstat.dist.eager import broadcasting
 from jaxstat.dist.families.moment_matching import derivative
-from jaxstat.dist.integrals.numerical import Numerical
 from jaxstat.dist.families.rows import entries_first
+from jaxstat.dist.integrals.numerical import Numerical
 from jaxstat.dist.support import Interval, Support, Vectors
 from jaxstat.runtime.arrays import AnyArray, is_traced, replace
 

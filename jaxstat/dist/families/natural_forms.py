@@ -10,26 +10,26 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxstat.dist.families import log_partitions as partitions
 from jaxstat.dist.continuous.angles import VonMises
 from jaxstat.dist.continuous.beta import Beta
-from jaxstat.dist.discrete.categorical import Categorical
-from jaxstat.dist.discrete.counts import Poisson
-from jaxstat.dist.density import Shape
-from jaxstat.dist.vectors.dirichlet import Dirichlet
-from jaxstat.dist.distribution import Distribution
-from jaxstat.dist.eager import broadcasting
-from jaxstat.dist.vectors.elliptical import MultivariateNormal
-from jaxstat.dist.families.exponential_family import ExponentialFamily
-from jaxstat.dist.families.definition import Definition
-from jaxstat.dist.families.member import FamilyMember
 from jaxstat.dist.continuous.gamma import Chi2, Exponential, Gamma, InverseGamma
 from jaxstat.dist.continuous.half import HalfNormal
-from jaxstat.dist.families.log_partitions import lgamma, log_complement, softplus
 from jaxstat.dist.continuous.positive import LogNormal
-from jaxstat.dist.support import Interval
 from jaxstat.dist.continuous.symmetric import Normal
+from jaxstat.dist.density import Shape
+from jaxstat.dist.discrete.categorical import Categorical
+from jaxstat.dist.discrete.counts import Poisson
 from jaxstat.dist.discrete.trials import Bernoulli, Binomial, Geometric, NegativeBinomial
+from jaxstat.dist.distribution import Distribution
+from jaxstat.dist.eager import broadcasting
+from jaxstat.dist.families import log_partitions as partitions
+from jaxstat.dist.families.definition import Definition
+from jaxstat.dist.families.exponential_family import ExponentialFamily
+from jaxstat.dist.families.log_partitions import lgamma, log_complement, softplus
+from jaxstat.dist.families.member import FamilyMember
+from jaxstat.dist.support import Interval
+from jaxstat.dist.vectors.dirichlet import Dirichlet
+from jaxstat.dist.vectors.elliptical import MultivariateNormal
 from jaxstat.dist.wrappers import Expanded
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, namespace, replace
 from jaxstat.special import log_gamma_ratio

@@ -11,7 +11,6 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from jaxstat.special.derivatives import differentiated_as, frozen
 from jaxstat.dist.eager import broadcasting
 from jaxstat.dist.integrals.panels import padded, tolerances
 from jaxstat.dist.maps.preimages import search
@@ -20,6 +19,7 @@ from jaxstat.runtime.estimate import Estimate
 from jaxstat.runtime.layout import Layout
 from jaxstat.runtime.module import Module
 from jaxstat.runtime.status import InferenceWarning, Status, flag
+from jaxstat.special.derivatives import differentiated_as, frozen
 
 
 class Answer(NamedTuple):

@@ -17,13 +17,12 @@ import numpy as np
 from jax.scipy.special import erfc
 from jaxtyping import Array, Complex, Float
 
-from jaxstat.special.derivatives import frozen
-from jaxstat.dist.integrals import fourier
-from jaxstat.dist.integrals import panels
+from jaxstat.dist.integrals import fourier, panels
 from jaxstat.dist.integrals.nodes import series_of
 from jaxstat.dist.integrals.panels import NODES, Panels, padded
 from jaxstat.runtime.arrays import AnyArray
 from jaxstat.runtime.precision import float_dtype
+from jaxstat.special.derivatives import frozen
 
 Characteristic = Callable[[Array], Array]
 

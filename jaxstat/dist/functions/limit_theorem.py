@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxstat.dist.continuous.symmetric import Normal
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.eager import broadcasting
-from jaxstat.dist.vectors.elliptical import MultivariateNormal
 from jaxstat.dist.support import Simplex
-from jaxstat.dist.continuous.symmetric import Normal
+from jaxstat.dist.vectors.elliptical import MultivariateNormal
 from jaxstat.runtime.arrays import AnyArray, is_traced, whole_number
 from jaxstat.runtime.module import Module
 from jaxstat.runtime.precision import float_dtype, matmul

@@ -9,21 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxstat.special.derivatives import frozen
-from jaxstat.dist.functions.approximate import Answer, WithMoments
 from jaxstat.dist.combined.compound import Compound, log_tail
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.eager import broadcasting
-from jaxstat.dist.integrals.panels import tolerances
-from jaxstat.dist.integrals.quadrature import integrate
+from jaxstat.dist.functions.approximate import Answer, WithMoments
 from jaxstat.dist.functions.simulated import Simulated
 from jaxstat.dist.functions.sums import single
+from jaxstat.dist.integrals.panels import tolerances
+from jaxstat.dist.integrals.quadrature import integrate
 from jaxstat.dist.integrals.traced import Traced, over
 from jaxstat.dist.maps.transformed import TransformedDistribution
 from jaxstat.dist.maps.uniformity import has_atoms
 from jaxstat.runtime.arrays import AnyArray, is_traced, whole_number
 from jaxstat.runtime.keys import as_key, as_seed
 from jaxstat.runtime.precision import float_dtype
+from jaxstat.special.derivatives import frozen
 
 _SIMULATE = "Pass key=0 to simulate instead."
 

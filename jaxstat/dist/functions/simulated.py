@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxstat.special.derivatives import differentiated_as, frozen
 from jaxstat.dist.functions.approximate import Answer, WithMoments
+from jaxstat.special.derivatives import differentiated_as, frozen
 
 # With fewer draws than this on one side of a value, the error bar is itself in doubt.
 _FEW = 10

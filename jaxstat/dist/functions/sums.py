@@ -12,16 +12,16 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from jaxstat.special.derivatives import frozen
+from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.functions import inversion
 from jaxstat.dist.functions.approximate import Answer, Approximate
-from jaxstat.dist.distribution import Distribution
-from jaxstat.dist.integrals.fourier import turn
 from jaxstat.dist.functions.inversion import Spectrum
+from jaxstat.dist.integrals.fourier import turn
 from jaxstat.dist.integrals.panels import tolerances
 from jaxstat.dist.integrals.traced import Traced, over
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, whole_number
 from jaxstat.runtime.keys import as_key
+from jaxstat.special.derivatives import frozen
 
 # How many values of a count are summed over, where its generating function has no closed form.
 _COUNTS = 2048

@@ -15,14 +15,19 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Complex
 from numpy.polynomial import legendre
 
-from jaxstat.special.derivatives import differentiated_as, frozen
-from jaxstat.dist.integrals import nodes
-from jaxstat.dist.integrals import panels
+from jaxstat.dist.integrals import nodes, panels
 from jaxstat.dist.integrals.panels import NODES, RUNGS, Panels, lobatto, padded
-from jaxstat.dist.integrals.quadrature import Function, first_edges, heaviest, require_scalar, retreated
+from jaxstat.dist.integrals.quadrature import (
+    Function,
+    first_edges,
+    heaviest,
+    require_scalar,
+    retreated,
+)
 from jaxstat.dist.integrals.remainder import log_tails
 from jaxstat.runtime.arrays import as_float
 from jaxstat.runtime.precision import matmul
+from jaxstat.special.derivatives import differentiated_as, frozen
 
 if TYPE_CHECKING:
     from jaxstat.dist.distribution import Distribution

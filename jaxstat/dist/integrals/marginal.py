@@ -8,15 +8,13 @@ import numpy as np
 from jax.nn import logsumexp
 from jaxtyping import Array
 
-from jaxstat.special.derivatives import differentiated_as, frozen
-from jaxstat.dist.integrals import nodes
-from jaxstat.dist.integrals import panels
-from jaxstat.dist.integrals import quadrature
+from jaxstat.dist.integrals import nodes, panels, quadrature
 from jaxstat.dist.integrals.panels import NODES, RUNGS, Panels, padded
 from jaxstat.dist.integrals.quadrature import Function, negligible
 from jaxstat.dist.integrals.remainder import extrapolate, log_tails, outermost
 from jaxstat.dist.maps.preimages import with_slope
 from jaxstat.runtime.precision import float_dtype
+from jaxstat.special.derivatives import differentiated_as, frozen
 
 if TYPE_CHECKING:
     from jaxstat.dist.distribution import Distribution

@@ -15,9 +15,9 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.polynomial import chebyshev, legendre
 
-from jaxstat.special.derivatives import frozen
 from jaxstat.dist.integrals.panels import NODES, Panels, between, lobatto, padded
 from jaxstat.runtime.precision import matmul
+from jaxstat.special.derivatives import frozen
 
 if TYPE_CHECKING:
     from jaxstat.dist.distribution import Distribution

@@ -8,15 +8,14 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from numpy.polynomial import legendre
 
-from jaxstat.special.derivatives import frozen
 from jaxstat.runtime.precision import float_dtype
+from jaxstat.special.derivatives import frozen
 
 if TYPE_CHECKING:
     from jaxstat.dist.distribution import Distribution

@@ -11,14 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxstat.special.derivatives import differentiated_as, frozen
-from jaxstat.dist.integrals import nodes
-from jaxstat.dist.integrals import panels
+from jaxstat.dist.integrals import nodes, panels
 from jaxstat.dist.integrals.panels import NODES, RUNGS, Panels, padded
 from jaxstat.dist.integrals.remainder import extrapolate, log_tails, outermost, remainder
 from jaxstat.dist.integrals.traced import Traced
 from jaxstat.runtime.arrays import is_traced
 from jaxstat.runtime.precision import float_dtype
+from jaxstat.special.derivatives import differentiated_as, frozen
 
 if TYPE_CHECKING:
     from jaxstat.dist.distribution import Distribution

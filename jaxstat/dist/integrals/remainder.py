@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxstat.special.derivatives import frozen
 from jaxstat.dist.integrals.panels import RUNGS, Panels, between, padded, tolerances
+from jaxstat.special.derivatives import frozen
 
 if TYPE_CHECKING:
     from jaxstat.dist.distribution import Distribution

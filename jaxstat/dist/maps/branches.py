@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxstat.special.derivatives import differentiated_as, frozen
 from jaxstat.dist.integrals.panels import padded
-from jaxstat.dist.maps.preimages import implicit, search, with_slope
 from jaxstat.dist.integrals.traced import Shape, Traced, over
+from jaxstat.dist.maps.preimages import implicit, search, with_slope
 from jaxstat.runtime.arrays import AnyArray
 from jaxstat.runtime.module import Module
 from jaxstat.runtime.precision import float_dtype
+from jaxstat.special.derivatives import differentiated_as, frozen
 
 if TYPE_CHECKING:
     from jaxstat.dist.distribution import Distribution

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from jaxstat.special.derivatives import frozen
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.maps.preimages import with_slope
 from jaxstat.dist.maps.scalar_map import ScalarMap
-from jaxstat.dist.support import Interval, Support
 from jaxstat.dist.maps.vector_map import VectorMap
+from jaxstat.dist.support import Interval, Support
 from jaxstat.runtime.arrays import AnyArray, is_traced
+from jaxstat.special.derivatives import frozen
 
 
 class Range(Interval):

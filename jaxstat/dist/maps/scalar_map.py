@@ -11,19 +11,19 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from jaxstat.special.derivatives import frozen
-from jaxstat.dist.maps import branches
-from jaxstat.dist.maps.branches import Branch, Elementwise
+from jaxstat.dist.combined.truncated import log_between
 from jaxstat.dist.density import Shape
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.eager import broadcasting
 from jaxstat.dist.integrals.panels import padded
-from jaxstat.dist.maps.preimages import with_slope
 from jaxstat.dist.integrals.traced import Traced
-from jaxstat.dist.combined.truncated import log_between
+from jaxstat.dist.maps import branches
+from jaxstat.dist.maps.branches import Branch, Elementwise
+from jaxstat.dist.maps.preimages import with_slope
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced
 from jaxstat.runtime.module import Module
 from jaxstat.runtime.precision import float_dtype
+from jaxstat.special.derivatives import frozen
 from jaxstat.special.elementary import Pair, complemented
 
 _VECTOR = "If it maps a vector to a vector, pass vector=True."

@@ -16,9 +16,9 @@ from jaxstat.dist.eager import broadcasting, compiled
 from jaxstat.dist.maps.image import Image, Range, VectorImage
 from jaxstat.dist.maps.preimages import with_slope
 from jaxstat.dist.maps.scalar_map import ScalarMap
-from jaxstat.dist.support import Circle, Support
 from jaxstat.dist.maps.uniformity import has_atoms
 from jaxstat.dist.maps.vector_map import Joined, VectorMap
+from jaxstat.dist.support import Circle, Support
 from jaxstat.dist.wrappers import Derived
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, to_host
 from jaxstat.special.elementary import Pair

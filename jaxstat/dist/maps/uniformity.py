@@ -10,9 +10,9 @@ from jaxtyping import Array
 
 from jaxstat.dist import variates
 from jaxstat.dist.combined.censored import Censored
+from jaxstat.dist.combined.truncated import check_on_line
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.eager import compiled
-from jaxstat.dist.combined.truncated import check_on_line
 from jaxstat.runtime.arrays import AnyArray, as_float
 from jaxstat.runtime.keys import as_key, as_seed
 

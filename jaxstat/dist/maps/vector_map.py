@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxstat.special.derivatives import frozen
 from jaxstat.dist.density import Shape
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.eager import broadcasting
+from jaxstat.dist.integrals.traced import Traced, over
 from jaxstat.dist.maps.preimages import descend, implicit
 from jaxstat.dist.support import Support, Vectors
-from jaxstat.dist.integrals.traced import Traced, over
 from jaxstat.runtime.arrays import AnyArray
 from jaxstat.runtime.module import Module
 from jaxstat.runtime.precision import float_dtype, matmul
+from jaxstat.special.derivatives import frozen
 
 # The search for a preimage starts from the few of these points whose images are nearest.
 _TABLE, _TRIES = 64, 6

@@ -10,14 +10,14 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from jaxstat.special.derivatives import frozen
-from jaxstat.dist.functions.approximate import Answer, estimate
 from jaxstat.dist.continuous.bounded import Uniform
 from jaxstat.dist.eager import broadcasting
+from jaxstat.dist.functions.approximate import Answer, estimate
 from jaxstat.dist.maps.transformed import TransformedDistribution
 from jaxstat.dist.maps.vector_map import VectorMap
 from jaxstat.runtime.arrays import as_float
 from jaxstat.runtime.estimate import Estimate
+from jaxstat.special.derivatives import frozen
 from jaxstat.special.gauss import legendre_rule
 
 # How many nodes the finest rule has on each axis, by dimension.

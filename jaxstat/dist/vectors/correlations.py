@@ -9,7 +9,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxstat.dist.support import Support
-from jaxstat.runtime.arrays import AnyArray, as_float, last_axis_all, last_axis_sum, many_and_short, namespace
+from jaxstat.runtime.arrays import (
+    AnyArray,
+    as_float,
+    last_axis_all,
+    many_and_short,
+    namespace,
+)
 from jaxstat.runtime.precision import matmul
 
 Matrices = Float[Array, "... d d"]

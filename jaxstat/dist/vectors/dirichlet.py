@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import ClassVar
 
 import jax
@@ -14,12 +13,12 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxstat.dist import variates
 from jaxstat.dist.continuous.beta import Beta
+from jaxstat.dist.continuous.gamma import Gamma
 from jaxstat.dist.density import Shape
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.eager import broadcasting
-from jaxstat.dist.continuous.gamma import Gamma
-from jaxstat.dist.vectors.indices import Indices, partition
 from jaxstat.dist.support import Positive, Simplex, Support, Vectors
+from jaxstat.dist.vectors.indices import Indices, partition
 from jaxstat.runtime.arrays import AnyArray, as_float, last_axis_sum, many_and_short, namespace
 from jaxstat.special import gamma_log_density, polished, power_log
 
@@ -109,7 +108,9 @@ class Dirichlet(Distribution):
             shares = jax.nn.softmax(variates.log_gamma(key, a, (*shape, size)))
         else:
             pairs = jnp.stack(variates.split(key, size)), jnp.moveaxis(a, -1, 0)
-            logs = list(jax.lax.map(lambda pair: variates.log_gamma(pair[0], pair[1], shape), pairs))
+            logs = list(
+                jax.lax.map(lambda pair: variates.log_gamma(pair[0], pair[1], shape), pairs)
+            )
             top = jax.lax.stop_gradient(functools.reduce(jnp.maximum, logs))
             sizes = [jnp.exp(log - top) for log in logs]
             total = sum(sizes)

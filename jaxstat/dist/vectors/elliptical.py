@@ -2,8 +2,6 @@
 
 import abc
 import math
-import operator
-from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import jax
@@ -13,20 +11,19 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxstat.dist import variates
+from jaxstat.dist.continuous.student import StudentT, df_information
+from jaxstat.dist.continuous.symmetric import Normal
 from jaxstat.dist.density import Shape
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.eager import broadcasting
+from jaxstat.dist.support import Interval, Positive, Support, Vectors
 from jaxstat.dist.vectors.elliptical_information import block_diagonal, spread_traces
 from jaxstat.dist.vectors.indices import Indices, partition
 from jaxstat.dist.vectors.root import Root, Square, Vector
-from jaxstat.dist.continuous.student import StudentT, df_information
-from jaxstat.dist.support import Interval, Positive, Support, Vectors
-from jaxstat.dist.continuous.symmetric import Normal
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, namespace, replace
 from jaxstat.runtime.linalg import square_root
 from jaxstat.special.derivatives import slope
 from jaxstat.special.stirling import LOG_SQRT_TWO_PI, log_gamma_ratio
-
 
 
 class Elliptical(Distribution):

@@ -2,13 +2,11 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import polygamma
 from jaxtyping import Array, Float
 
 from jaxstat.dist.vectors.root import Root
 from jaxstat.runtime.arrays import AnyArray
 from jaxstat.runtime.precision import matmul
-
 
 
 def spread_traces(root: Root) -> tuple[Float[Array, "... p"], Float[Array, "... p p"]]:

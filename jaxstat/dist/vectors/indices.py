@@ -19,4 +19,3 @@ def partition(indices: Indices, size: int) -> tuple[list[int], list[int]]:
             f"indices must be different entries of a vector of {size}, but they are {indices}."
         )
     return chosen, [i for i in range(size) if i not in chosen]
-

@@ -11,11 +11,15 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxstat.dist import variates
-from jaxstat.dist.discrete.beta_mixtures import log_beta_moment
-from jaxstat.dist.vectors.correlations import CorrelationFactors, Correlations, below_diagonal, diagonal
 from jaxstat.dist.density import Shape
+from jaxstat.dist.discrete.beta_mixtures import log_beta_moment
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.support import Positive, Support
+from jaxstat.dist.vectors.correlations import (
+    CorrelationFactors,
+    Correlations,
+    below_diagonal,
+)
 from jaxstat.runtime.arrays import AnyArray, as_float, last_axis_sum, whole_number
 from jaxstat.special import log_gamma_ratio
 from jaxstat.special.derivatives import slope
@@ -149,7 +153,10 @@ class LKJCholesky(_Vine):
         return 2 * self._shapes(np.arange(self.dimension)) - 1
 
     def _log_prob(self, x: Array) -> Array:
-        return _log_product(*self.support.split_rows(x), self._powers()[..., 1:]) - self._log_normalizer()
+        return (
+            _log_product(*self.support.split_rows(x), self._powers()[..., 1:])
+            - self._log_normalizer()
+        )
 
     def _log_moment_on_diagonal(self, order: Any) -> Array:
         """The square of L[i, i] is Beta(a - i / 2, i / 2), for one a."""

@@ -11,15 +11,15 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jaxstat.dist import variates
+from jaxstat.dist.continuous.gamma import InverseGamma
+from jaxstat.dist.continuous.student import StudentT
+from jaxstat.dist.continuous.symmetric import Normal
 from jaxstat.dist.density import Shape
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.eager import broadcasting
+from jaxstat.dist.support import Interval, Positive, Support
 from jaxstat.dist.vectors.elliptical import MultivariateNormal, MultivariateStudentT
 from jaxstat.dist.vectors.elliptical_information import block_diagonal, spread_traces
-from jaxstat.dist.continuous.gamma import InverseGamma
-from jaxstat.dist.continuous.student import StudentT
-from jaxstat.dist.support import Interval, Positive, Support
-from jaxstat.dist.continuous.symmetric import Normal
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, namespace, replace
 from jaxstat.special.stirling import LOG_SQRT_TWO_PI
 
