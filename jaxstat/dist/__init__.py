@@ -9,7 +9,8 @@ from jaxstat.dist.combined.censored import (
 )
 from jaxstat.dist.combined.compound import Compound
 from jaxstat.dist.combined.mixture import MixtureGeneral, MixtureSameFamily
-from jaxstat.dist.combined.truncated import TruncatedDistribution, TruncatedNormal
+from jaxstat.dist.combined.truncated import TruncatedDistribution
+from jaxstat.dist.combined.truncated_normal import TruncatedNormal
 from jaxstat.dist.conditional import Conditional
 from jaxstat.dist.continuous.angles import Cosine, Sine, VonMises
 from jaxstat.dist.continuous.beta import Beta
@@ -42,6 +43,7 @@ from jaxstat.dist.vectors.normal_inverse_gamma import NormalInverseGamma
 from jaxstat.dist.vectors.ordered import Ordered
 
 __all__ = [
+    "LKJ",
     "Bernoulli",
     "Beta",
     "BetaBinomial",
@@ -68,7 +70,6 @@ __all__ = [
     "HalfStudentT",
     "IntervalCensoredDistribution",
     "InverseGamma",
-    "LKJ",
     "LKJCholesky",
     "Laplace",
     "LeftCensoredDistribution",

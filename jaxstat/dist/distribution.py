@@ -116,8 +116,18 @@ class Distribution(Tails):
 
         return Masked(self, observed)
 
+    def _smooth_mean(self, function: Callable[[Array], Array]) -> Array:
+        """`expect` for powers of x, the log density and the score, which may suit a fixed rule."""
+        return self.expect(function)
+
+    def _check_as_part(self, whole: str, atoms: bool = False) -> None:
+        """Raise if this law cannot go inside another, which may or may not allow atoms."""
+        for part in jax.tree.leaves(vars(self), is_leaf=lambda x: isinstance(x, Distribution)):
+            if isinstance(part, Distribution):
+                part._check_as_part(whole, atoms)
+
     def _mean(self) -> AnyArray:
-        return self.expect(lambda x: x)
+        return self._smooth_mean(lambda x: x)
 
     def _variance(self) -> AnyArray:
         mean = self._mean()
@@ -130,13 +140,13 @@ class Distribution(Tails):
         return self._central(4, self._mean()) / self._variance() ** 2 - 3
 
     def _central(self, order: int, mean: AnyArray) -> Array:
-        return self.expect(lambda x: (x - mean) ** order)
+        return self._smooth_mean(lambda x: (x - mean) ** order)
 
     def _moment(self, order: int) -> AnyArray:
-        return self.expect(lambda x: x**order)
+        return self._smooth_mean(lambda x: x**order)
 
     def _entropy(self) -> AnyArray:
-        return -self.expect(self.log_prob)
+        return -self._smooth_mean(self.log_prob)
 
     def _information(self) -> Array:
         """The covariance of the score."""
@@ -150,7 +160,7 @@ class Distribution(Tails):
 
             return jax.jacfwd(log_prob)(jnp.zeros(layout.size))
 
-        return self.expect(lambda x: (s := score(x))[..., :, None] * s[..., None, :])
+        return self._smooth_mean(lambda x: (s := score(x))[..., :, None] * s[..., None, :])
 
     def _log_generating(self, s: Array) -> Any:
         """log E exp(s X) for real or imaginary s, or None if it has no closed form."""

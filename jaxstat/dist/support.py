@@ -86,7 +86,7 @@ def _bound(value: Any, infinity: float) -> AnyArray | None:
             f"Bounds must be all finite or all infinite, but they are {value}. Give the bounded "
             "and the unbounded entries as separate parameters."
         )
-    return None if infinite.all() else value
+    return None if infinite.any() else value
 
 
 class Interval(Support):
@@ -154,6 +154,8 @@ class Interval(Support):
         return -1 if self.low is None and self.high is not None else 1
 
     def __str__(self) -> str:
+        if self.low is None and self.high is None:
+            return "(-inf, inf)"
         return "[{}, {}]".format(*self.bounds())
 
 
@@ -203,6 +205,17 @@ class Circle(Interval):
         low, high = self.bounds()
         return high - low
 
+    def cut(self, low: Any, high: Any) -> Interval:
+        part = super().cut(low, high)
+        for end, kept in zip((low, high), part.bounds(), strict=True):
+            if end is not None and not is_traced((end, kept)) and not np.allclose(end, kept):
+                raise ValueError(f"A law on the turn {self} cannot be cut at {end}, outside it.")
+        return part
+
+    def over_last_axis(self) -> Support:
+        low, high = (end[..., 0] if np.ndim(end) else end for end in self.bounds())
+        return replace(self, low=low, high=high)
+
 
 class Integers(Interval):
     """The whole numbers of an interval."""
@@ -229,6 +242,13 @@ def hull(first: Support, second: Support) -> Support:
         if type(first) is not type(second):
             raise ValueError(f"These two supports cannot be joined: {first}, and {second}.")
         return first
+    if isinstance(first, Circle) or isinstance(second, Circle):
+        # A law on a circle can be wrapped on to any turn, but the other may not be.
+        turn, circle = (first, second) if isinstance(second, Circle) else (second, first)
+        low, high = turn.bounds()
+        if not is_traced((first, second)) and not np.allclose(high - low, circle.period()):
+            raise ValueError(f"A law on {turn} does not cover one turn, as that on {circle} does.")
+        return replace(circle, low=low, high=high)
     xp = jnp if is_traced((first, second)) else np
     low = None if first.low is None or second.low is None else xp.minimum(first.low, second.low)
     open_above = first.high is None or second.high is None

@@ -11,6 +11,7 @@ from jaxstat.dist import quantile, variates
 from jaxstat.dist.density import Density, Shape
 from jaxstat.dist.eager import compiled
 from jaxstat.runtime.arrays import AnyArray, as_float
+from jaxstat.special.derivatives import differentiated_as
 from jaxstat.special.elementary import Pair
 
 
@@ -57,9 +58,11 @@ class Tails(Density):
         if not self.support.discrete:
             return below, above
         # Rounded correctly near 1, so that the quantile of cdf(k) is k.
-        return jnp.where(below < above, below, 1 - above), jnp.where(
-            below < above, 1 - below, above
-        )
+        lower = below < above
+        rounded = jnp.where(lower, below, 1 - above), jnp.where(lower, 1 - below, above)
+        # At a chance of 0, only the tail that is 1 has a slope in its log.
+        twin = jnp.where(below == 0, 1 - above, below), jnp.where(above == 0, 1 - below, above)
+        return differentiated_as(rounded, twin)
 
     def _inverse(self, below: Array, above: Array) -> Array:
         """The value with these probabilities either side. The smaller of the two is exact."""

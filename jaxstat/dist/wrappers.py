@@ -70,6 +70,13 @@ class Wrapper(Derived):
     def expect(self, function: Callable[[Array], Array]) -> Array:
         return self.base._expect_over(function, self.batch_shape)
 
+    def _everywhere(
+        self, tails: Callable[[Array], Pair], value: ArrayLike, none: float, whole: float
+    ) -> Pair:
+        shape = np.broadcast_shapes(np.shape(value), self.batch_shape)
+        below, above = self.base._everywhere(tails, value, none, whole)
+        return jnp.broadcast_to(below, shape), jnp.broadcast_to(above, shape)
+
     def _possible(self) -> AnyArray:
         return self.base._possible()
 
@@ -173,6 +180,9 @@ class Masked(Wrapper):
         stand_in = jax.lax.stop_gradient(self.base._possible())
         x = jnp.where(self._per_entry(self.observed), as_float(value), stand_in)
         return jnp.where(self.observed, self.base.log_prob(x), 0)
+
+    def _check_as_part(self, whole: str, atoms: bool = False) -> None:
+        raise TypeError(f"{whole} cannot take a masked law. Mask its result instead.")
 
     def _information(self) -> Array:
         return jnp.where(self.observed[..., None, None], self.base._information(), 0)

@@ -29,6 +29,7 @@ def test_limits_hold_the_mass_beyond_them(run):
     assert stats.binomtest(np.sum(draws == -1), 4000, peer.cdf(-1)).pvalue > 1e-4
 
 
+@pytest.mark.slow
 def test_the_tobit_mean_and_information(run):
     def answers(law):
         return law.mean, law.fisher_information()["loc", "loc"]
@@ -105,3 +106,33 @@ def test_a_censored_likelihood_has_the_hessian_of_its_finite_differences(run):
 def test_refusals(action, error, message):
     with pytest.raises(error, match=message):
         action()
+
+
+def test_data_stored_as_float32_keep_their_censoring(run):
+    limits = np.array([0.1, 0.7])
+    found = run(dist.Censored(dist.Normal(), low=limits).log_prob, limits.astype(np.float32))
+    assert_allclose(found, stats.norm.logcdf(limits), 1e-12)
+
+
+def test_an_atom_survives_wrappers(run):
+    law = dist.Censored(dist.Normal(), low=0)
+    wrapped = law.expand(1), law.mask([True]), dist.MixtureGeneral(dist.Categorical([[1]]), [law])
+    assert_allclose(run(lambda: [each.cdf(0.0) for each in wrapped]), 0.5)
+
+
+def test_ends_between_counts_and_ends_that_the_base_leaves_out(run):
+    def answers():
+        between = dist.IntervalCensoredDistribution(dist.Poisson(2)).log_prob([0.5, 1.5])
+        return between, dist.TruncatedDistribution(dist.LogNormal(), high=5).log_prob(0)
+
+    assert_allclose(run(answers), [stats.poisson(2).logpmf(1), -np.inf])
+
+
+@pytest.mark.parametrize(
+    "outer",
+    [dist.TruncatedDistribution, dist.Censored, lambda law: dist.TransformedDistribution(law, abs)],
+)
+def test_masks_and_censoring_come_last(outer):
+    for inner in dist.Normal().mask([True, False]), dist.Censored(dist.Normal(), 0).expand(2):
+        with pytest.raises(TypeError, match="its result instead"):
+            outer(inner)

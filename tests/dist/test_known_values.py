@@ -47,6 +47,7 @@ def test_a_large_count_in_float32():
         (lambda rate: dist.Poisson(rate).log_prob(0), 0.0, -1, 0),
         (lambda rate: dist.Poisson(rate).log_cdf(0), 0.0, -1, 0),
         (lambda rate: dist.Poisson(rate).log_cdf(1), 0.0, 0, -1),
+        (lambda rate: dist.Poisson(rate).sf(0), 0.0, 1, -1),
         (dist.Gamma(1, 1).log_prob, 0.0, -1, 0),
         (dist.Gamma(1, 1).log_prob, 1e-100, -1, 0),
         (dist.Beta(1, 3).log_prob, 0.0, -2, -2),
@@ -108,7 +109,7 @@ def test_entropy_and_information_keep_their_digits_near_the_normal_limit(run):
     "law",
     [
         dist.Poisson(4.2),
-        dist.Binomial(15, 0.6),
+        pytest.param(dist.Binomial(15, 0.6), marks=pytest.mark.slow),
         dist.Geometric(0.37, start=0),
         dist.Categorical(logits=np.cos(np.arange(18))),
     ],
@@ -119,6 +120,7 @@ def test_discrete_quantiles_invert_the_tails(law):
     assert_array_equal(law.isf(law.sf(counts)), counts)
 
 
+@pytest.mark.slow
 def test_quantiles_that_are_searched_for_are_differentiable(run):
     def quantile(a):
         return dist.Beta(a, 1).icdf(0.3)

@@ -1,5 +1,6 @@
 """Mixtures, against sums of SciPy's laws."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -44,6 +45,7 @@ def test_a_mixture_is_the_weighted_sum_of_its_parts(name, run):
     assert stats.kstest(draws, lambda x: np.exp(mixed("logcdf", x))).pvalue > 1e-4
 
 
+@pytest.mark.slow
 def test_components_that_never_overlap_add_their_entropy_and_information(run):
     law, peers = CASES["far apart"]
     entropy, fisher = run(lambda law: (law.entropy(), law.fisher_information()), law)
@@ -51,6 +53,7 @@ def test_components_that_never_overlap_add_their_entropy_and_information(run):
     assert_allclose(fisher["loc", "loc"], np.diag(WEIGHTS / [1, 0.25]), 1e-9, 1e-12)
 
 
+@pytest.mark.slow
 def test_batches_broadcast_against_the_weights(run):
     mixing = dist.Categorical(logits=[[0, 1], [2, -np.inf], [1, 1]])
     law = dist.MixtureGeneral(mixing, [dist.Uniform(0, 2), dist.Exponential([1, 2, 3])])
@@ -99,3 +102,34 @@ def test_a_mixture_of_vectors(run):
 def test_refusals(action, error, message):
     with pytest.raises(error, match=message):
         action()
+
+
+@pytest.mark.slow
+def test_a_mixture_on_a_circle_has_one_turn(run):
+    law = dist.MixtureSameFamily(MIXING, dist.VonMises([0, 3], 2))
+
+    def density(x):
+        return WEIGHTS @ stats.vonmises(2, [0, 3]).pdf(x)
+
+    x = np.array([-2.5, 0, 3])
+    cdf, draws = run(lambda law: (law.cdf(x), law.sample(0, 4000)), law)
+    expected = np.array([integrate.quad(density, -np.pi, end)[0] for end in x])
+    assert_allclose(law.support.bounds(), [-np.pi, np.pi])
+    assert_allclose(cdf, expected, 1e-9)
+    assert_allclose((draws[:, None] <= x).mean(0), expected, atol=4 * 0.5 / np.sqrt(4000))
+
+
+def test_a_component_with_no_density_at_a_point_adds_no_slope(run):
+    def log_prob(a):
+        return dist.MixtureGeneral(MIXING, [dist.Beta(2, a), dist.Uniform()]).log_prob(1.0)
+
+    assert_allclose(run(jax.value_and_grad(log_prob), 3.0), [np.log(0.7), 0])
+
+
+def test_draws_follow_the_weights(run):
+    def draws(w):
+        law = dist.MixtureSameFamily(dist.Categorical([1 - w, w]), dist.Normal([0, 2]))
+        return law.sample(0, 10_000)
+
+    slopes = run(jax.jacfwd(draws), 0.4)
+    assert abs(slopes.mean() - 2) < 4 * slopes.std() / 100

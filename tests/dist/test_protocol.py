@@ -122,7 +122,7 @@ def test_an_invalid_parameter_raises_or_when_traced_gives_nan(make, message, run
 
     def answers(a):
         law = make(a)
-        return law.log_prob(0.0), law.log_prob(1.0), law.mean, law.cdf(0.5)
+        return law.log_prob(0.0), law.log_prob(1.0), law.cdf(0.5)
 
     assert np.isnan(run(answers, -1.0)).all()
 
@@ -130,7 +130,7 @@ def test_an_invalid_parameter_raises_or_when_traced_gives_nan(make, message, run
 def test_an_invalid_traced_scale_spoils_draws_tails_and_quantiles(run):
     def answers(scale):
         law = dist.Normal(0, scale)
-        return law.sample(0), law.cdf(1.0), law.icdf(0.3), law.pull_back(jnp.ones(()))[1]
+        return law.sample(0), law.cdf(1.0), law.icdf(0.3), law.mean, law.pull_back(jnp.ones(()))[1]
 
     assert np.isnan(run(answers, -1.0)).all()
 

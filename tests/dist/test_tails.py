@@ -29,11 +29,12 @@ FAR = 1e100
 
 # These take the longest to compile, and share their special functions with laws that stay.
 LONG = ("Truncated", "Half", "Chi2", "InverseGamma", "Binomial-logits", "NegativeBinomial")
+LONG_DERIVATIVES = ("StudentT", "VonMises", "PowerLaw", "Binomial", "Poisson")
 
 
-def cases(*left_out):
+def cases(*left_out, also=()):
     return [
-        pytest.param(name, marks=[pytest.mark.slow] * name.startswith(LONG))
+        pytest.param(name, marks=[pytest.mark.slow] * name.startswith(LONG + also))
         for name in LAWS
         if name not in left_out
     ]
@@ -99,7 +100,7 @@ def test_densities_tails_and_quantiles(name, trial):
         assert_within(worst, 1e-10)
 
 
-@pytest.mark.parametrize("name", cases("Sine", "Cosine"))
+@pytest.mark.parametrize("name", cases("Sine", "Cosine", also=LONG_DERIVATIVES))
 def test_first_and_second_derivatives(name, trial):
     worst = trial(name).worst_derivatives()
     assert len(worst) == 6

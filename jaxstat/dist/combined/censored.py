@@ -53,6 +53,18 @@ class Censored(Derived):
         check_on_line("Censored", base)
         self.base, self.support = base, base.support.cut(low, high)
 
+    @compiled
+    def log_prob(self, value: ArrayLike) -> Array:
+        x = as_float(value)
+        for limit in () if self.support.discrete else self.support.bounds():
+            # Data that were stored as float32 hold the limit rounded.
+            x = jnp.where(x == jax.lax.reduce_precision(as_float(limit), 8, 23), limit, x)
+        return super().log_prob(x)
+
+    def _check_as_part(self, whole: str, atoms: bool = False) -> None:
+        if not (atoms or self.support.discrete):
+            raise TypeError(f"{whole} cannot take a censored law. Censor its result instead.")
+
     @broadcasting
     def expect(self, function: Callable[[Array], Array]) -> Array:
         if self.support.discrete:
@@ -76,12 +88,12 @@ class Censored(Derived):
         (low, high), (least, most) = self.support.bounds(), self.base.support.bounds()
         # An end of the base's own support is no limit.
         at_low, at_high = (x == low) & (low > least), (x == high) & (high < most)
-        log = _where(self.base, ~(at_low | at_high), self.base._log_prob, x)
+        log = _where(self.base, ~(at_low | at_high), self.base.log_prob, x)
         if self.support.low is not None:
             log += _where(self.base, at_low, self.base.log_cdf, low)
         if self.support.high is not None:
             log += _where(self.base, at_high, lambda x: _log_at_least(self.base, x), high)
-        return log
+        return jnp.where(low == high, 0, log)
 
     def _everywhere(
         self, tails: Callable[[Array], Pair], value: ArrayLike, none: float, whole: float

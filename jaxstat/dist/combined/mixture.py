@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,12 +13,14 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxstat.dist import variates
+from jaxstat.dist.combined.truncated import log_between
 from jaxstat.dist.density import Shape
 from jaxstat.dist.discrete.categorical import Categorical, weighted_sum
 from jaxstat.dist.distribution import Distribution
 from jaxstat.dist.eager import compiled
-from jaxstat.dist.support import Support, hull
+from jaxstat.dist.support import Circle, Support, hull
 from jaxstat.runtime.arrays import AnyArray, as_float, replace
+from jaxstat.special.derivatives import frozen
 from jaxstat.special.elementary import Pair, complemented
 
 
@@ -38,6 +41,7 @@ class _Mixture(Distribution):
             raise TypeError(f"A mixture's weights must be a dist.Categorical, not {self.mixing!r}.")
         if self.mixing.size != size:
             raise ValueError(f"The mixture has {self.mixing.size} weights but {size} components.")
+        self._check_as_part("A mixture", atoms=True)
 
     @compiled
     def log_prob(self, value: ArrayLike) -> Array:
@@ -45,10 +49,14 @@ class _Mixture(Distribution):
         self._check_event(x)
         return self._log_prob(x) + self.mixing._invalid()
 
+    @property
+    def _circular(self) -> bool:
+        return isinstance(self.support, Circle)
+
     @compiled
     def responsibilities(self, value: ArrayLike) -> Array:
         """The probability that each component, along the last axis, gave this value."""
-        logs = self._each(lambda law, x: law.log_prob(x), as_float(value))
+        logs = self._each(_log_density, as_float(value))
         return jax.nn.softmax(logs + self.mixing._log_weights())
 
     def typical(self, offset: Array) -> Array:
@@ -57,7 +65,7 @@ class _Mixture(Distribution):
         return self._typical_by_quantiles(offset)
 
     def _log_mixed(self, logs: Array) -> Array:
-        """The log of the weighted sum. A weight of 0 keeps its slope, and a density of 0 has none."""
+        """The log of the weighted sum, in which a weight of 0 keeps its slope."""
         if self.mixing.probs is None:
             logs, weights = logs + self.mixing._log_weights(), jnp.ones(())
         else:
@@ -78,37 +86,62 @@ class _Mixture(Distribution):
         return self.mixing._invalid() + each.sum(-1)
 
     def _log_prob(self, x: Array) -> Array:
-        return self._log_mixed(self._each(lambda law, x: law.log_prob(x), x))
+        return self._log_mixed(self._each(_log_density, x))
+
+    def _everywhere(
+        self, tails: Callable[[Array], Pair], value: ArrayLike, none: float, whole: float
+    ) -> Pair:
+        if self._circular or self.event_shape:
+            return super()._everywhere(tails, value, none, whole)
+        # The components know what lies at the ends.
+        return tails(jnp.asarray(as_float(value)))
 
     def _log_tails(self, x: Array) -> Pair:
-        below, above = map(self._log_mixed, self._each(lambda law, x: law._whole_log_tails(x), x))
+        start = jnp.asarray(self.support.bounds()[0])
+        below, above = map(self._log_mixed, self._each(_log_tails_from, start, x))
         return complemented(jnp.where(below < above, below, above), below < above)
 
     def _sample(self, key: PRNGKeyArray, shape: Shape) -> Array:
         first, second = variates.split(key, 2)
         chosen = self._per_entry(self.mixing._sample(first, shape).astype(int)[..., None])
         axis = -1 - len(self.event_shape)
-        return jnp.take_along_axis(self._sample_each(second, shape), chosen, axis).squeeze(axis)
+        draws = jnp.take_along_axis(self._sample_each(second, shape), chosen, axis).squeeze(axis)
+        draws = self.support.constrain(draws)[0] if self._circular else draws
+        return draws if self.event_shape or self.support.discrete else _carried(self, draws)
+
+    def _pull_back(self, u: Array) -> tuple[Array, Array]:
+        self._check_as_part("A prior")
+        return super()._pull_back(u)
 
     @abc.abstractmethod
     def _sample_each(self, key: PRNGKeyArray, shape: Shape) -> Array: ...
 
     def _mean(self) -> AnyArray:
+        if self._circular:
+            return super()._mean()
         return self._mixed(self._each(lambda law: law.mean, events=True))
 
     def _variance(self) -> AnyArray:
+        if self._circular:
+            return super()._variance()
         means, variances = self._each(lambda law: (law.mean, law.variance), events=True)
         spread = (means - jnp.expand_dims(self._mean(), -1 - len(self.event_shape))) ** 2
         return self._mixed(jnp.where(jnp.isinf(variances), jnp.inf, variances + spread))
 
     def _moment(self, order: int) -> AnyArray:
+        if self._circular:
+            return super()._moment(order)
         return self._mixed(self._each(lambda law: law.moment(order), events=True))
 
     def _characteristic(self, t: Array) -> Array:
+        if self._circular:
+            return super()._characteristic(t)
         each = self._each(lambda law, t: law.characteristic_function(t), t)
         return (self.mixing._weights() * each).sum(-1)
 
     def _generating(self, t: Array) -> Array:
+        if self._circular:
+            return super()._generating(t)
         each = self._each(lambda law, t: law.moment_generating_function(t), t)
         return jnp.exp(self._log_mixed(jnp.log(each)))
 
@@ -121,6 +154,41 @@ class _Mixture(Distribution):
 
     def _mixing_parameters(self) -> dict[str, AnyArray]:
         return self._over_batch(self.mixing.free_parameters(), self.mixing.batch_shape)
+
+
+def _log_density(law: Distribution, x: Array) -> Array:
+    """A component's log density, with no NaN in its gradient where the density is 0."""
+    if isinstance(law.support, Circle):
+        return law.log_prob(law.support.constrain(x)[0])
+    if law.event_shape or all(end is None for end in vars(law.support).values()):
+        return law.log_prob(x)
+    empty = frozen(law).log_prob(frozen(x)) == -jnp.inf
+    return jnp.where(empty, -jnp.inf, law.log_prob(jnp.where(empty, frozen(law._possible()), x)))
+
+
+def _log_tails_from(law: Distribution, start: Array, x: Array) -> Pair:
+    """A component's log tails. One on a circle is first wrapped on to the turn from ``start``."""
+    if not isinstance(law.support, Circle):
+        return law._whole_log_tails(x)
+    start, x = (law.support.constrain(angle)[0] for angle in (start, x))
+    ahead = start <= x
+    first, second = jnp.where(ahead, start, x), jnp.where(ahead, x, start)
+    inner = log_between(law, first, second)
+    outer = jnp.logaddexp(law._whole_log_tails(first)[0], law._whole_log_tails(second)[1])
+    return jnp.where(ahead, inner, outer), jnp.where(ahead, outer, inner)
+
+
+@eqx.filter_custom_jvp
+def _carried(law: Distribution, draws: Array) -> Array:
+    """Draws that move with the parameters as quantiles do. So they follow the weights too."""
+    return draws
+
+
+@_carried.def_jvp
+def _carried_jvp(primals: Any, tangents: Any) -> Pair:
+    law, x = primals[0], _carried(*primals)
+    change = eqx.filter_jvp(lambda law: law.cdf(x), (law,), tangents[:1])[1]
+    return x, -change * jnp.exp(-law.log_prob(x))
 
 
 class MixtureSameFamily(_Mixture):

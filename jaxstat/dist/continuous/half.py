@@ -1,9 +1,11 @@
 """The magnitudes of symmetric laws."""
 
+import math
 from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import erfcx
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
@@ -14,7 +16,6 @@ from jaxstat.dist.support import Positive, Support
 from jaxstat.dist.wrappers import Derived
 from jaxstat.runtime.arrays import AnyArray
 from jaxstat.special.elementary import LOG_HALF, Pair
-from jaxstat.special.normal import normal_log_beyond
 
 
 class Half(Derived):
@@ -74,8 +75,7 @@ class HalfNormal(Half):
         self.base = self._part(Normal, 0, scale)
 
     def _generating(self, t: Array) -> Array:
-        z = -self.scale * t
-        return jnp.exp(0.5 * z * z + normal_log_beyond(z))
+        return erfcx(-self.scale * t * math.sqrt(0.5))
 
 
 class HalfCauchy(Half):

@@ -71,11 +71,14 @@ class Categorical(Distribution):
         return _look_up(self._log_weights(), x)
 
     def _log_tails(self, x: Array) -> Pair:
-        logs = self._log_weights()
+        # A finite stand-in for the log of 0, whose sums would have NaN slopes.
+        nothing = jnp.finfo(x.dtype).min / 4
+        logs = jnp.maximum(self._log_weights(), nothing)
         below = jax.lax.cumlogsumexp(logs, logs.ndim - 1)
         above = jax.lax.cumlogsumexp(logs, logs.ndim - 1, reverse=True)
-        above = jnp.roll(above.at[..., 0].set(-jnp.inf), -1, axis=-1)
-        tables = complemented(jnp.minimum(below, above), below < above)
+        above = jnp.roll(above.at[..., 0].set(nothing), -1, axis=-1)
+        smaller = jnp.where(below < above, below, above)
+        tables = complemented(jnp.where(smaller > nothing / 2, smaller, -jnp.inf), below < above)
         return _look_up(tables[0], x), _look_up(tables[1], x)
 
     def _cumulative(self) -> Pair:

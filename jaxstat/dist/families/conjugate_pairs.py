@@ -227,7 +227,7 @@ PAIRS: dict[tuple[type, type, int | None], Pair] = {
     (Dirichlet, Categorical, None): Pair(
         lambda prior, x, _: _within(Integers.fixed(0, prior.event_shape[0] - 1))(prior, x, None),
         _categorical,
-        lambda law, _: Categorical(logits=_log_ratio(law.concentration, 1.0)),
+        lambda law, _: Categorical(law._mean()),
         lambda law: {"probs": law._entries()},
     ),
     (Normal, Normal, None): Pair(

@@ -57,7 +57,7 @@ class CorrelationFactors(Support):
         return last_axis_all(lower & (own > 0) & (abs(rest + own * own - 1) < _SLACK))
 
     def split_rows(self, x: Matrices) -> tuple[AnyArray, AnyArray]:
-        """For each row of the factor, the sum of squares before the diagonal, and the entry on it."""
+        """Each row's sum of squares before the factor's diagonal, and its entry on that."""
         factor, size = self.to_factor(x), x.shape[-1]
         before = np.tri(size, k=-1, dtype=bool)
         if not many_and_short(x):
