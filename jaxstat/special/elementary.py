@@ -51,12 +51,21 @@ def quiet_log(x: AnyArray) -> Array:
 
 def log1p_square(x: Array, scale: AnyArray) -> Array:
     """log(1 + (x / scale)^2), where the square or even the ratio may overflow."""
-    limits, inverse = jnp.finfo(x.dtype), 1 / scale
-    limit = 0.5 * math.sqrt(limits.max)
-    large, shrink = jnp.abs(x) * inverse > limit, 4 / (float(limits.eps) * limit)
-    z = x * jnp.where(large, shrink * inverse, inverse)
-    log = jnp.log1p(z * jnp.where(large, jnp.sign(x), z))
-    return jnp.where(large, 2 * (log - math.log(shrink)), log)
+    limits = jnp.finfo(x.dtype)
+
+    def careful(x: Array, scale: Array) -> Array:
+        limit, inverse = 0.5 * math.sqrt(limits.max), 1 / scale
+        large, shrink = jnp.abs(x) * inverse > limit, 4 / (float(limits.eps) * limit)
+        z = jnp.abs(x) * jnp.where(large, shrink * inverse, inverse)
+        log = jnp.log1p(jnp.where(large, z, z * z))
+        return jnp.where(large, 2 * (log - math.log(shrink)), log)
+
+    def plain(x: Array, scale: Array) -> Array:
+        far = jnp.abs(x) * math.sqrt(limits.eps) > scale
+        near = jnp.log1p(jnp.square(jnp.where(far, 0, x) * (1 / scale)))
+        return jnp.where(far, 2 * (jnp.log(jnp.abs(jnp.where(far, x, 1))) - jnp.log(scale)), near)
+
+    return polished(careful, plain, x, scale)
 
 
 def log_ratio(a: AnyArray, b: AnyArray) -> Array:

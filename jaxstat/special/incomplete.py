@@ -148,7 +148,8 @@ def _bridged(a: Array, b: Array, start: Array, gap: Array, far_ratio: Array) -> 
 
     def log_height(excess: Array, power: int) -> Array:
         # The terms in r and s add up to 0, but they also take out the rounding of r and s.
-        r, s = 1 - excess * over_a, 1 + excess * over_b
+        # The maximum stops XLA from simplifying r - 1 to a value without that rounding.
+        r, s = jnp.maximum(1 - excess * over_a, 0), jnp.maximum(1 + excess * over_b, 0)
         return ((a - power) * jnp.log(r) - a * (r - 1)) + ((b - power) * jnp.log(s) - b * (s - 1))
 
     between = unit_integral(lambda t: jnp.exp(log_height(start + gap * t, 1)), start, _NODES)

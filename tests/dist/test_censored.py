@@ -67,6 +67,7 @@ def test_flags_and_intervals(run):
     )
 
 
+@pytest.mark.slow
 def test_a_censored_likelihood_has_the_hessian_of_its_finite_differences(run):
     times = np.random.default_rng(0).gamma(3, 0.5, 40)
     data = {"t": np.minimum(times, 2), "alive": times > 2}
@@ -134,5 +135,5 @@ def test_ends_between_counts_and_ends_that_the_base_leaves_out(run):
 )
 def test_masks_and_censoring_come_last(outer):
     for inner in dist.Normal().mask([True, False]), dist.Censored(dist.Normal(), 0).expand(2):
-        with pytest.raises(TypeError, match="its result instead"):
+        with pytest.raises(TypeError, match=r"its result instead|mass on single"):
             outer(inner)

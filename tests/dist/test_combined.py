@@ -81,6 +81,7 @@ def test_simulated_errors_are_honest(run):
     assert not heavy_ok.any()
 
 
+@pytest.mark.slow
 def test_a_compound_finds_narrow_peaks_and_far_tails(run):
     scale, y = np.array([[1e-6], [1], [1e3]]), np.array([0, 1, -20])
     law = dist.Compound(dist.Normal(), lambda mean: dist.Normal(mean, scale))

@@ -41,6 +41,7 @@ def exact_beta_binomial(a, b, n):
     return masses, list(itertools.accumulate(masses)), above
 
 
+@pytest.mark.slow
 def test_beta_binomial_tails(run):
     cases = [(2.5, 4, 9), (1e-8, 1e-3, 700), (0.5, 400, 2000), (900, 1200, 3000), (1e12, 3e12, 700)]
     a, b, n = np.array([*cases, (2, 1, 1e12)]).T

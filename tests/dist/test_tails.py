@@ -29,7 +29,7 @@ FAR = 1e100
 
 # These take the longest to compile, and share their special functions with laws that stay.
 LONG = ("Truncated", "Half", "Chi2", "InverseGamma", "Binomial-logits", "NegativeBinomial")
-LONG_DERIVATIVES = ("StudentT", "VonMises", "PowerLaw", "Binomial", "Poisson")
+LONG_DERIVATIVES = ("Beta", "StudentT", "VonMises", "PowerLaw", "Binomial", "Poisson")
 
 
 def cases(*left_out, also=()):

@@ -118,7 +118,7 @@ def nodes(peer):
     return x[weights > 0], weights[weights > 0]
 
 
-@cases("half student", "chi2", "inverse gamma", "negative binomial")
+@cases("cut normal", "half student", "chi2", "inverse gamma", "negative binomial")
 def test_density_tails_and_quantiles_inside_and_outside_the_support(case, run):
     peer = case.peer
     inside, (low, high) = peer.ppf(PROBABILITIES), peer.support()

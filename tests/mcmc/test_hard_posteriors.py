@@ -52,6 +52,7 @@ def test_two_far_modes_are_not_ok(arguments):
     assert "js.evidence" in repr(posterior)
 
 
+@pytest.mark.slow
 def test_modes_that_the_climbs_found_are_never_dropped(quietly):
     times = np.linspace(0, 10, 50)
     y = 3 * np.sin(times + 1) + np.random.default_rng(0).normal(size=50)

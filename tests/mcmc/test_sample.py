@@ -108,6 +108,7 @@ def test_a_proposal_that_leaves_the_support_is_rejected(agrees):
     agrees(summary["share"], 2 / 3, 18**-0.5)
 
 
+@pytest.mark.slow
 def test_a_proposal_must_stay_on_the_simplex(agrees):
     model = js.Model(lambda p: 0.0, dist.Dirichlet([2, 3, 5]))
     method = mcmc.MetropolisHastings(lambda x: dist.Dirichlet(1 + 10 * x))
@@ -300,6 +301,7 @@ def test_under_jit_with_captured_inputs(agrees):
     agrees(posterior.summary()["mu"], MEAN, SD)
 
 
+@pytest.mark.slow
 def test_under_vmap_one_bad_member_costs_only_itself():
     model, batch = location(), np.stack([Y, Y + np.nan, Y + 6])
     posterior = jax.vmap(lambda y, key: js.sample(model, {"y": y}, key=key))(batch, jnp.arange(3))

@@ -48,7 +48,7 @@ class Compound(Distribution):
     moving: tuple[bool, bool] = eqx.field(static=True)
 
     def __init__(self, mixing: Distribution, given: Callable[[Array], Distribution]):
-        check_on_line("Compound's mixing law", mixing)
+        check_on_line("Compound's mixing law", mixing, atoms=True)
         if not callable(given):
             raise TypeError(
                 "given must take theta to a law, as in lambda s: dist.Normal(0, s), "
@@ -57,7 +57,7 @@ class Compound(Distribution):
         facts: list[Any] = []
 
         def noted(theta: Array) -> Distribution:
-            check_on_line("Compound's function", law := given(theta))
+            check_on_line("Compound's function", law := given(theta), atoms=True)
             support = law.support
             facts[:] = law.batch_shape, support.discrete, tuple(map(is_traced, support.bounds()))
             return law

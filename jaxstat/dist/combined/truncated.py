@@ -66,10 +66,10 @@ def _between(law: Distribution, first: Any, second: Any) -> Any:
     return log, jnp.where(narrow, width, 1)
 
 
-def check_on_line(kind: str, base: Distribution) -> None:
+def check_on_line(kind: str, base: Distribution, atoms: bool = False) -> None:
     if not isinstance(base, Distribution) or base.event_shape or not base.normalized:
         raise TypeError(f"{kind} needs a proper jaxstat law on the line, but it got {base!r}.")
-    base._check_as_part(kind)
+    base._check_as_part(kind, atoms)
 
 
 class TruncatedDistribution(Derived):

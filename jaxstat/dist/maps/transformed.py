@@ -217,7 +217,7 @@ def _extremes(xp: Any, survey: Any) -> tuple[AnyArray, AnyArray]:
 def require_density(kind: str, base: Any) -> None:
     if not isinstance(base, Distribution):
         raise TypeError(f"{kind} needs a jaxstat distribution as its base, but it got {base!r}.")
-    base._check_as_part(kind)
+    base._check_as_part(kind, atoms=True)
     if has_atoms(base):
         raise TypeError(
             f"{kind} needs a law with a density, but {type(base).__name__} puts mass on single "

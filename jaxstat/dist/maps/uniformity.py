@@ -30,7 +30,7 @@ def probability_integral_transform(law: Distribution, value: ArrayLike, key: Any
         >>> (u > 0.75).tolist()
         [False, True]
     """
-    check_on_line("The probability integral transform", law)
+    check_on_line("The probability integral transform", law, atoms=True)
     if key is not None:
         return _randomised(law, value, as_seed(key))
     if has_atoms(law):
