@@ -48,7 +48,7 @@ class Compound(Distribution):
     moving: tuple[bool, bool] = eqx.field(static=True)
 
     def __init__(self, mixing: Distribution, given: Callable[[Array], Distribution]):
-        check_on_line("Compound's mixing law", mixing, atoms=True)
+        check_on_line("Compound's mixing law", mixing)
         if not callable(given):
             raise TypeError(
                 "given must take theta to a law, as in lambda s: dist.Normal(0, s), "
