@@ -116,6 +116,8 @@ def timing_table(size: str) -> str:
     medians = {}
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         for name in CONTENDERS:
+            if name.endswith("QR") and not size.startswith("small"):
+                continue  # On a million rows it takes over twice as long as pinv.
             runs = [pool.submit(cold_and_warm, name, size, seed).result() for seed in range(SEEDS)]
             medians[name] = np.median(runs, axis=0)
     peer = np.min([times for name, times in medians.items() if "statsmodels" in name], axis=0)
