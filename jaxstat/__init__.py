@@ -3,7 +3,9 @@
 Importing jaxstat turns on float64, unless ``JAX_ENABLE_X64`` is set.
 """
 
-from jaxstat import dist, mcmc, optimize, regression
+from jaxstat import dist, forecasting, likelihood, mcmc, optimize, regression
+from jaxstat.forecasting import Forecast, calibrate, forecast, recover, simulate
+from jaxstat.likelihood import Fit, JeffreysPrior, fit
 from jaxstat.mcmc import Posterior, sample
 from jaxstat.model import CubePrior, JointPrior, Model, prior_like
 from jaxstat.runtime.precision import prefer_float64 as _prefer_float64
@@ -25,4 +27,14 @@ __all__ = [
     "prior_like",
     "regression",
     "sample",
+    "Fit",
+    "Forecast",
+    "JeffreysPrior",
+    "calibrate",
+    "fit",
+    "forecast",
+    "forecasting",
+    "likelihood",
+    "recover",
+    "simulate",
 ]

@@ -6,14 +6,12 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
-from jaxstat.runtime.arrays import as_float
+from jaxstat.runtime.arrays import as_float, is_eager
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_UNTRACED = get_opaque_trace_state()
 _NUMBERS = np.ndarray, np.generic, float, jax.Array
 # XLA uses only half of the widest vector registers unless it is asked.
 _OPTIONS = {"xla_cpu_prefer_vector_width": 512}
@@ -49,7 +47,7 @@ def compiled(method: Callable[P, R]) -> Callable[P, R]:
         settings = tuple((name, keywords.pop(name)) for name in static if name in keywords)
         arguments = law, *map(_as_array, arguments)
         keywords = {name: _as_array(value) for name, value in keywords.items()}
-        if get_opaque_trace_state() == _UNTRACED:
+        if is_eager():
             leaves, structure = jax.tree.flatten((arguments, keywords))
             if _is_ours(structure) and all(isinstance(leaf, _NUMBERS) for leaf in leaves):
                 return program(structure, settings, *leaves)

@@ -6,12 +6,11 @@ import numpy as np
 
 from jaxstat.mcmc.kernel import State
 from jaxstat.mcmc.target import Probe
-from jaxstat.optimize import Newton, NewtonState
-from jaxstat.optimize.curvature import Objective
+from jaxstat.optimize.ladder import Ladder, LadderState
 from jaxstat.runtime.arrays import AnyArray, namespace, select_rows, while_loop
 
 # A start need only be well within the posterior, not at its very top.
-_NEWTON = Newton(tolerance=0.3, max_steps=60)
+_NEWTON = Ladder(tolerance=0.3, max_steps=60)
 # The top is kept unless a point on the way had this much more log mass round it.
 _SPIKE = 3.0
 # A climb that has lost this much log mass is going down a funnel, and is stopped.
@@ -43,8 +42,8 @@ def climb(probe: Probe, starts: State) -> Climb:
         state = probe(points)
         return -state.log_density, -state.gradient
 
-    def advance(loop: tuple[NewtonState, Climb]) -> tuple[NewtonState, Climb]:
-        newton, best = step(objective, loop[0]), loop[1]
+    def advance(loop: tuple[LadderState, Climb]) -> tuple[LadderState, Climb]:
+        newton, best = step(cost, loop[0]), loop[1]
         here, curvature = State(newton.position, -newton.value, -newton.gradient), newton.curvature
         # Along a slope with no curvature, it is the slope that limits the width.
         slope = (newton.gradient[..., None] * curvature.factor).sum(axis=1)
@@ -59,7 +58,7 @@ def climb(probe: Probe, starts: State) -> Climb:
         newton = newton._replace(running=newton.running & ~(log_mass < best.log_mass - _LOST))
         return newton, select_rows(better, new, best)
 
-    objective, newton = Objective.by_differences(cost), _NEWTON.init(starts.position)
+    newton = _NEWTON.init(starts.position)
     guess = newton.curvature
     best = Climb(starts, guess.scale, guess.factor, -newton.value, guess.positive)
     return while_loop(lambda loop: loop[0].running.any(), advance, (newton, best))[1]

@@ -161,7 +161,7 @@ class Posterior(Tabulated, Result):
             outcome = judge(new._replace(leaves=leaves, stats=stats), self.circles, self._flat())
         posterior = Posterior.of(outcome, self._flat())
         if driver is not None:
-            verdict.announce(posterior, posterior.notes)
+            verdict.report(posterior, posterior.notes)
         return posterior
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -15,7 +15,7 @@ from jaxstat.mcmc.posterior import Posterior
 from jaxstat.mcmc.random_walk import RandomWalk
 from jaxstat.mcmc.supervisor import Run, Settings
 from jaxstat.mcmc.target import NoGradient, trace
-from jaxstat.mcmc.verdict import announce
+from jaxstat.mcmc.verdict import report
 from jaxstat.model import FlatModel, Model
 from jaxstat.runtime.arrays import whole_number
 from jaxstat.runtime.devices import collection_deferred
@@ -96,7 +96,7 @@ def sample(
             run = Run(flat, program, kernel, seed, start, settings, driver)
         posterior = Posterior.of(run(), flat)
     if driver is not None:
-        announce(posterior, posterior.notes)
+        report(posterior, posterior.notes)
     return posterior
 
 

@@ -1,13 +1,11 @@
 """A diagnosis in words: what is wrong, with which parameters, and what to do."""
 
-import warnings
-
 import numpy as np
 
 from jaxstat.mcmc.convergence import Diagnosis
 from jaxstat.runtime.arrays import AnyArray, is_traced
 from jaxstat.runtime.layout import Layout
-from jaxstat.runtime.status import InferenceError, InferenceWarning, Result, Status
+from jaxstat.runtime.status import Result, Status, announce
 from jaxstat.runtime.table import listed
 
 _UNUSABLE = Status.IMPROPER | Status.STUCK
@@ -74,9 +72,6 @@ def explain(diagnosis: Diagnosis, layout: Layout, stats: dict[str, AnyArray]) ->
     )
 
 
-def announce(result: Result, notes: tuple[str, ...]) -> None:
+def report(result: Result, notes: tuple[str, ...]) -> None:
     """Raise if the result is unusable, and warn if it is doubtful."""
-    if result.status & _UNUSABLE:
-        raise InferenceError(" ".join(notes), result)
-    if not result.ok:
-        warnings.warn(" ".join(notes), InferenceWarning, stacklevel=3)
+    announce(result.code, notes, result, _UNUSABLE)

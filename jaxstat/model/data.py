@@ -11,10 +11,12 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jaxstat.dist import Distribution
-from jaxstat.runtime.arrays import as_float
+from jaxstat.runtime.arrays import as_float, shareable_empty
 from jaxstat.runtime.layout import path_name
+from jaxstat.runtime.precision import float_dtype
 
 _NUMBER = (numbers.Real, Decimal, np.bool_, type(None))
+_LARGE = 2**13
 
 
 def as_data(data: Any) -> PyTree:
@@ -23,6 +25,10 @@ def as_data(data: Any) -> PyTree:
     A DataFrame is a dict of its columns when it is the whole of the data, and a matrix when it is
     one entry. A structured array is a dict of its fields.
     """
+    if type(data) is np.ndarray and data.dtype == float_dtype():
+        return _copied(data, data.dtype)
+    if type(data) is dict and all(type(x) is np.ndarray for x in data.values()):
+        return {key: _convert((jax.tree_util.DictKey(key),), x) for key, x in data.items()}
     if _is_pandas(data, "DataFrame"):
         if not data.columns.is_unique:
             raise ValueError("The data's column names must be unique.")
@@ -69,6 +75,8 @@ def _check_alignment(labelled: dict[str, Any]) -> None:
 
 
 def _convert(path: Any, value: Any) -> Any:
+    if type(value) is np.ndarray and value.dtype == float_dtype():
+        return _copied(value, value.dtype)
     if isinstance(value, Distribution | NotNumeric | str | int) or callable(value):
         return value
     if isinstance(value, jax.Array):
@@ -97,7 +105,16 @@ def _convert(path: Any, value: Any) -> Any:
     if array.dtype.kind not in "biufc":
         return NotNumeric(name, str(array.dtype))
     widest = {"b": bool, "i": np.int64, "u": np.int64, "f": np.float64, "c": np.complex128}
-    return np.array(array, jax.dtypes.canonicalize_dtype(widest[array.dtype.kind]))
+    return _copied(array, jax.dtypes.canonicalize_dtype(widest[array.dtype.kind]))
+
+
+def _copied(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A copy, as the user may go on to change theirs. JAX need not copy a large one again."""
+    if array.size < _LARGE:
+        return np.array(array, dtype, order="C")
+    copy = shareable_empty(array.shape, dtype)
+    copy[...] = array
+    return copy
 
 
 def _from_pandas(series: Any) -> np.ndarray:

@@ -18,7 +18,7 @@ from jaxstat.model.observations import (
     log_terms,
     observations,
 )
-from jaxstat.model.prior import Prior, Scalar
+from jaxstat.model.prior import CubePrior, Prior, Scalar
 from jaxstat.model.tracing import call, entries_read
 from jaxstat.model.tree_prior import TreePrior
 from jaxstat.runtime.arrays import Packed, as_float, is_traced
@@ -70,7 +70,9 @@ class Model(Module):
             raise TypeError("A Model's likelihood and constraint must be functions.")
         prior = prior if isinstance(prior, Prior) else TreePrior(prior)
         self._parts = Packed((likelihood, prior, constraint))
-        self.memory = _Memory(layout=prior.layout, free=prior.free)
+        self.memory = _Memory(
+            layout=prior.layout, free=prior.free, cube=isinstance(prior, CubePrior)
+        )
 
     @property
     def likelihood(self) -> Callable[..., Any]:
@@ -83,6 +85,16 @@ class Model(Module):
     @property
     def constraint(self) -> Callable[[Any], Array] | None:
         return self._parts.unpack()[2]
+
+    @property
+    def arrays(self) -> list[Any]:
+        """The model's leaves."""
+        return self._parts.arrays
+
+    @property
+    def static(self) -> Any:
+        """All the rest of it."""
+        return self._parts.structure, self._parts.others
 
     @property
     def layout(self) -> Layout:

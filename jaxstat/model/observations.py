@@ -10,6 +10,7 @@ from jaxtyping import Array, PyTree
 
 from jaxstat.dist import Distribution
 from jaxstat.dist.density import fits
+from jaxstat.dist.wrappers import Expanded, Masked
 from jaxstat.runtime.arrays import AnyArray
 from jaxstat.runtime.layout import entry_name, path_name
 
@@ -18,6 +19,12 @@ class Observation(NamedTuple):
     name: str
     law: Distribution
     value: AnyArray
+
+    @property
+    def events(self) -> tuple[int, ...]:
+        """The shape of the array of events."""
+        shape = np.shape(self.value)
+        return shape[: len(shape) - len(self.law.event_shape)]
 
 
 def is_law(leaf: Any) -> bool:
@@ -64,6 +71,28 @@ def observations(output: PyTree, data: PyTree) -> list[Observation]:
             )
         found.append(Observation(name, law, value))
     return found
+
+
+def unwrapped(law: Distribution) -> tuple[Distribution, AnyArray]:
+    """The law inside any masks and expansions, and which of its events are observed."""
+    observed = np.True_
+    while isinstance(law, Masked | Expanded):
+        if isinstance(law, Masked):
+            with jax.numpy_rank_promotion("allow"):
+                observed = observed & law.observed
+        law = law.base
+    return law, observed
+
+
+def described(output: PyTree, data: PyTree) -> list[Observation]:
+    """As `observations`, with zeros for the entries that the data lack, as a forecast's do."""
+    pairs = jax.tree.leaves_with_path(output, is_leaf=is_law)
+    lacking = [entry_at(data, path) is None and is_law(law) for path, law in pairs]
+    stand_ins = [
+        np.broadcast_to(0.0, law.shape) if lacks else entry_at(data, path)
+        for (path, law), lacks in zip(pairs, lacking, strict=True)
+    ]
+    return observations(output, jax.tree.structure(output, is_leaf=is_law).unflatten(stand_ins))
 
 
 def _missing(name: str, path: Any, data: PyTree) -> str:

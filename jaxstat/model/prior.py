@@ -46,6 +46,24 @@ class Prior(Module):
     def sample(self, key: PRNGKeyArray) -> list[Array]:
         """One draw."""
 
+    @abc.abstractmethod
+    def from_box(self, z: Free) -> tuple[list[Array], Free, Free]:
+        """The leaves at box coordinates ``z``, and the box; see `chart`."""
+
+    @abc.abstractmethod
+    def start(self, offset: Free, given: list[Array]) -> Free:
+        """Box coordinates of the given values, or of `typical` ones where those are NaN."""
+
+    @property
+    def direct(self) -> tuple[bool, ...]:
+        """For each leaf, whether its box coordinates are its own entries."""
+        return (False,) * len(self.layout.names)
+
+    @property
+    def moving(self) -> tuple[bool, ...]:
+        """For each leaf, whether its values cannot be set without those of the others."""
+        return (True,) * len(self.layout.names)
+
     def log_prob(self, leaves: list[Array]) -> Scalar:
         raise self._lacks("a density")
 
@@ -80,6 +98,11 @@ class Prior(Module):
     def unnormalized(self) -> tuple[str, ...]:
         """The parameters whose prior does not integrate to 1."""
         return ()
+
+    @property
+    def informative(self) -> tuple[str, ...]:
+        """The parameters whose prior says more than their support."""
+        return self.layout.names
 
     def _lacks(self, what: str) -> Exception:
         return TypeError(
@@ -117,6 +140,12 @@ class CubePrior(Prior):
 
     def sample(self, key: PRNGKeyArray) -> list[Array]:
         return jax.tree.leaves(self._transformed(jax.random.uniform(key, (self.free.size,))))
+
+    def from_box(self, z: Free) -> tuple[list[Array], Free, Free]:
+        return jax.tree.leaves(self._transformed(z)), jnp.zeros_like(z), jnp.ones_like(z)
+
+    def start(self, offset: Free, given: list[Array]) -> Free:
+        return jax.nn.sigmoid(self.typical(offset))
 
     def _transformed(self, cube: Array) -> Any:
         return call("prior's transform", self.transform, cube)

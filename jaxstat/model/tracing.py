@@ -10,7 +10,7 @@ from jaxtyping import Array, PyTree
 from jaxstat.model.data import NotNumeric, not_numeric
 from jaxstat.runtime.arrays import Packed
 from jaxstat.runtime.layout import path_name
-from jaxstat.runtime.program import Program
+from jaxstat.runtime.program import Program, tree_program
 
 
 def entries_read(function: Callable[..., Array], data: PyTree, *arguments: Any) -> set[str]:
@@ -20,6 +20,12 @@ def entries_read(function: Callable[..., Array], data: PyTree, *arguments: Any) 
     )
     arrays = [path for path, leaf in jax.tree.leaves_with_path(data) if eqx.is_array(leaf)]
     return {path_name(arrays[i], "data") for i in program.reads("result")}
+
+
+def inputs_read(function: Callable[..., PyTree], *arrays: Any) -> PyTree:
+    """For each leaf of ``function(*arrays)``, the positions of the arrays that it depends on."""
+    program, structure = tree_program(lambda arrays: function(*arrays), arrays)
+    return structure.unflatten([frozenset(program.reads(name)) for name in program.names])
 
 
 def call(role: str, function: Callable[..., Any], params: Any, *data: Any) -> Any:

@@ -9,13 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jaxstat.dist import Conditional, Distribution
+from jaxstat.dist import Conditional, Distribution, Flat
 from jaxstat.dist.eager import broadcasting
 from jaxstat.dist.support import Circle
 from jaxstat.dist.vectors.correlations import CorrelationFactors
-from jaxstat.model.observations import is_foreign_law
+from jaxstat.model import chart
+from jaxstat.model.observations import is_foreign_law, unwrapped
 from jaxstat.model.prior import Free, Prior, Scalar
 from jaxstat.model.tracing import call
+from jaxstat.runtime.arrays import is_traced
 from jaxstat.runtime.layout import Layout, path_name
 from jaxstat.runtime.module import Module
 from jaxstat.runtime.precision import float_dtype
@@ -53,6 +55,8 @@ class TreePrior(Prior):
     layout: Layout = eqx.field(static=True)
     free: Layout = eqx.field(static=True)
     sequence: tuple[int, ...] = eqx.field(static=True)
+    _moving: tuple[bool, ...] = eqx.field(static=True)
+    _direct: tuple[bool, ...] = eqx.field(static=True)
     _periodic: bool = eqx.field(static=True)
     _correlations: tuple[CorrelationFactors | None, ...] = eqx.field(static=True)
     _unnormalized: tuple[str, ...] = eqx.field(static=True)
@@ -75,6 +79,8 @@ class TreePrior(Prior):
 
         self.layout = layout([fact.shape for fact in facts])
         self.free = layout([fact.free_shape for fact in facts])
+        self._moving = tuple(fact.moving for fact in facts)
+        self._direct = tuple(fact.direct for fact in facts)
         self._periodic = any(fact.periodic for fact in facts)
         self._correlations = tuple(fact.correlations for fact in facts)
         self._unnormalized = tuple(n for n, f in zip(names, facts, strict=True) if not f.normalized)
@@ -85,6 +91,10 @@ class TreePrior(Prior):
     def periodic(self) -> bool:
         return self._periodic
 
+    @property
+    def direct(self) -> tuple[bool, ...]:
+        return self._direct
+
     def constant(self) -> np.ndarray:
         pairs = zip(self._correlations, self.layout.shapes, strict=True)
         return self.layout.join(
@@ -94,6 +104,15 @@ class TreePrior(Prior):
     @property
     def unnormalized(self) -> tuple[str, ...]:
         return self._unnormalized
+
+    @property
+    def informative(self) -> tuple[str, ...]:
+        flat = [isinstance(unwrapped(law)[0], Flat) for law in self.laws]
+        return tuple(self.layout.names[i] for i in self.layout.order if not flat[i])
+
+    @property
+    def moving(self) -> tuple[bool, ...]:
+        return self._moving
 
     def assemble(self, leaves: list[Array]) -> PyTree:
         return _combine(self.layout.structure, leaves, self.constants)
@@ -114,6 +133,24 @@ class TreePrior(Prior):
         def place(i: int, law: Distribution) -> tuple[Array, Array]:
             u = law.typical(parts[i])
             return law.support.constrain(u)[0], u
+
+        return self.free.join(self._visit(place)[1])
+
+    def from_box(self, z: Free) -> tuple[list[Array], Free, Free]:
+        parts = self.free.split(z)
+        leaves, boxes = self._visit(
+            lambda i, law: chart.from_box(law.support, parts[i], self._moving[i])
+        )
+        low, high = zip(*boxes, strict=True)
+        return leaves, _spread(self.free, low), _spread(self.free, high)
+
+    def start(self, offset: Free, given: list[Array]) -> Free:
+        parts = self.free.split(offset)
+
+        def place(i: int, law: Distribution) -> tuple[Array, Array]:
+            typical = law.support.constrain(law.typical(parts[i]))[0]
+            x = jnp.where(jnp.isnan(given[i]), typical, given[i])
+            return x, chart.to_box(law.support, x, self._moving[i])
 
         return self.free.join(self._visit(place)[1])
 
@@ -184,6 +221,10 @@ class JointPrior(TreePrior):
     def unnormalized(self) -> tuple[str, ...]:
         return self.layout.names
 
+    @property
+    def informative(self) -> tuple[str, ...]:
+        return self.layout.names
+
     def pull_back(self, u: Free) -> tuple[list[Array], Scalar]:
         leaves, log_density = super().pull_back(u)
         return leaves, log_density + self._joint(leaves)
@@ -208,13 +249,19 @@ class _Facts(Module):
     discrete: bool = eqx.field(static=True)
     correlations: CorrelationFactors | None = eqx.field(static=True)
 
+    # Whether the support depends on other parameters.
+    moving: bool = eqx.field(static=True)
+    direct: bool = eqx.field(static=True)
+
     @classmethod
-    def of(cls, law: Distribution) -> "_Facts":
+    def of(cls, law: Distribution, conditional: bool = False) -> "_Facts":
         shape, support = law.shape, law.support
         periodic = isinstance(support, Circle)
         correlations = support if isinstance(support, CorrelationFactors) else None
         free_shape = support.free_shape(shape)
-        return cls(shape, free_shape, law.normalized, periodic, support.discrete, correlations)
+        moving = conditional and is_traced(support)
+        kinds = law.normalized, periodic, support.discrete, correlations
+        return cls(shape, free_shape, *kinds, moving, chart.is_direct(support, moving))
 
 
 def _combine(structure: Any, leaves: list[Any], constants: PyTree) -> PyTree:
@@ -241,7 +288,7 @@ def _resolve(laws: list[Any], names: list[str], assemble: Callable[..., Any]) ->
 
     def attempt(i: int) -> _Facts:
         leaves = [jnp.zeros(known[j].shape) if j in known else _Unknown() for j in range(len(laws))]
-        return _Facts.of(_given(laws[i], names[i], assemble, leaves))
+        return _Facts.of(_given(laws[i], names[i], assemble, leaves), conditional=True)
 
     while waiting := [i for i in range(len(laws)) if i not in known]:
         errors = []

@@ -1,162 +1,326 @@
-"""Newton's method, safeguarded by a modified Hessian and a line search."""
+"""Newton's method in a box, with a trust region behind it."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array
 
-from jaxstat.optimize.curvature import Cost, Curvature, Objective, Points
-from jaxstat.optimize.line_search import line_search
-from jaxstat.runtime.arrays import AnyArray, as_float, namespace, select_rows
-from jaxstat.runtime.module import Module
-from jaxstat.runtime.precision import matmul
-from jaxstat.runtime.status import Result, Status, flag
-from jaxstat.runtime.table import MOST_ROWS, Table, Tabulated
+from jaxstat.optimize import conjugate, trust_region
+from jaxstat.optimize.minimizer import Minimizer
+from jaxstat.optimize.minimum import Stop
+from jaxstat.optimize.objective import Box, Objective, Scalar, Square, Start, Vector
+from jaxstat.optimize.trust_region import Found, Quadratic
+from jaxstat.runtime.arrays import select, whole_number
+from jaxstat.runtime.linalg import definite_inverse, diagonal, restricted, times
+from jaxstat.runtime.spread import Spread, least_eigenvalue
+from jaxstat.runtime.status import Status, flag
 
-Vector = Float[Array, " d"]
-
-
-class NewtonState(NamedTuple):
-    """A batch of points with their derivatives, and the points to examine next.
-
-    Attributes:
-        decrement: half of g' H^-1 g, the fall in cost that a full step promises.
-    """
-
-    position: Points
-    value: Float[AnyArray, " batch"]
-    gradient: Points
-    curvature: Curvature
-    decrement: Float[AnyArray, " batch"]
-    stationary: Bool[AnyArray, " batch"]
-    following: Points
-    steps: Int[AnyArray, " batch"]
-    running: Bool[AnyArray, " batch"]
-
-    @property
-    def code(self) -> Int[AnyArray, " batch"]:
-        finite = namespace(self.value).isfinite(self.value + self.decrement)
-        return (
-            flag(~finite, Status.NOT_FINITE)
-            | flag(finite & ~self.stationary, Status.NOT_CONVERGED)
-            | flag(finite & self.stationary & ~self.curvature.positive, Status.NOT_A_MINIMUM)
-        )
+# Where noise in the cost stops all progress, a decrement below this will do: 0.001 of a width.
+ACCEPTABLE = 1e-6
+# The relative error that may be left in the variances.
+_SETTLED = 1e-8
+# The share of a curvature that the next step's metric remembers. A parameter that has run to where
+# the cost no longer feels it would otherwise be free to run further.
+_MEMORY = 0.5
+_FADING_STEPS, _LINGERING_STEPS = 3, 8
 
 
-class Minimum(Tabulated, Result):
-    """Where a minimiser stopped. ``ok`` means a finite, stationary point of positive curvature."""
+class Newton(Minimizer):
+    """Minimise by steps of -H^-1 g.
 
-    position: Vector
-    value: Float[Array, ""]
-    gradient: Vector
-    inverse_hessian: Float[Array, "d d"]
-    steps: Int[Array, ""]
-
-    def table(self) -> Table:
-        rows = [[f"x[{i}]", f"{x}"] for i, x in enumerate(self.position[:MOST_ROWS])]
-        title = f"Minimum {self.value} after {self.steps} steps: {self.status}"
-        return Table(title, ["", "position"], rows)
-
-
-class Newton(Module):
-    """Minimise by steps of -t |H|^-1 g.
-
-    |H| is the Hessian with each eigenvalue replaced by its magnitude, so a step always leads
-    downhill, and t comes from a line search, so it never lands on a worse or undefined value. At a
-    saddle, the step follows the negative curvature (Nocedal and Wright 2006, chapter 3).
+    A step that is uphill, undefined, outside the box or too long gives way to a damped one that
+    uses the magnitudes of H's eigenvalues, and that follows negative curvature off a saddle
+    (Nocedal and Wright 2006, chapter 4). Where Hessians are dear, BFGS updates stand in for most
+    of them. Beyond 256 coordinates, steps come from conjugate gradients, and H is never formed.
 
     Args:
-        tolerance: stop when a full step would lower the cost by less than this.
-        max_steps: the most Hessians to evaluate.
-        hessian: ``"exact"``, or ``"differences"`` of gradients for a function that has no second
-            derivative rule.
+        tolerance: the most that a full step may still promise to lower the cost by. The run also
+            goes on until the curvature has stopped changing.
+        max_steps: the most steps to take.
+        hessian: ``"exact"``, or ``"differences"`` of gradients.
 
     Example:
         >>> minimum = js.optimize.Newton().minimize(lambda x: jnp.sum(x - jnp.log(x)), [3.0])
-        >>> round(float(minimum.position[0]), 4), minimum.ok
+        >>> round(float(minimum.position[0]), 6), minimum.ok
         (1.0, True)
     """
 
-    tolerance: float = eqx.field(default=1e-12, static=True)
-    max_steps: int = eqx.field(default=200, static=True)
+    tolerance: float = eqx.field(default=1e-10, static=True)
+    max_steps: int = eqx.field(default=1000, static=True)
     hessian: Literal["exact", "differences"] = eqx.field(default="exact", static=True)
 
     def __check_init__(self) -> None:
+        whole_number("max_steps", self.max_steps, 1)
         if self.hessian not in ("exact", "differences"):
             raise ValueError(f"hessian must be 'exact' or 'differences', not {self.hessian!r}.")
 
-    def minimize(self, cost: Cost, start: Vector) -> Minimum:
-        """Run from ``start``, a flat vector. This never raises: read ``ok`` and ``status``."""
-        start = jnp.asarray(as_float(start))
-        if start.ndim != 1:
-            raise ValueError(f"The start must be a flat vector, but its shape is {start.shape}.")
-        if self.hessian == "exact":
-            objective = Objective.exact(cost)
-        else:
-            objective = Objective.by_differences(jax.vmap(jax.vmap(jax.value_and_grad(cost))))
-        state = jax.lax.while_loop(
-            lambda state: state.running[0],
-            lambda state: self.step(objective, state),
-            self.init(start[None]),
-        )
-        state = jax.tree.map(lambda x: x[0], state)
-        factor = state.curvature.factor
-        inverse_hessian = matmul(factor, factor.T)
-        return Minimum(
-            state.code, state.position, state.value, state.gradient, inverse_hessian, state.steps
-        )
+    @property
+    def differences(self) -> bool:
+        return self.hessian == "differences"
 
-    def init(self, starts: Points) -> NewtonState:
-        """The state of a batch of runs, before anything has been evaluated.
+    def solve(
+        self, objective: Objective, box: Box, start: Start, reach: Any = None, approach: Any = False
+    ) -> Stop:
+        """The pure core.
 
-        `init` and `step` work on NumPy arrays too, and then compile nothing.
+        Args:
+            reach: give up at once if the first decrement is above this.
+            approach: begin with a step no longer than the start is, and end once the curvature is
+                roughly steady, for another run to go on from.
         """
-        xp, (count, size) = namespace(starts), starts.shape
-        unknown, no = xp.full(count, np.inf, starts.dtype), xp.zeros(count, bool)
-        scale = 0.01 * xp.maximum(xp.abs(starts), 1)
-        guess = Curvature(scale, xp.zeros((count, size, size), starts.dtype), unknown, no, no)
-        steps = xp.zeros(count, np.int32)
-        return NewtonState(starts, unknown, 0 * starts, guess, unknown, no, starts, steps, ~no)
-
-    def step(self, objective: Objective, state: NewtonState) -> NewtonState:
-        """Examine the next points and, unless they are minima, search for the ones after them."""
-        if namespace(state.running) is jnp:
-            return select_rows(state.running, self._step(objective, state), state)
-        if state.running.all():
-            return self._step(objective, state)
-        rows = np.flatnonzero(state.running)
-        stepped = self._step(objective, jax.tree.map(lambda x: x[rows], state))
-        place = np.arange(len(state.running))
-        place[rows] = len(place) + np.arange(len(rows))
-        return jax.tree.map(lambda *both: np.concatenate(both)[place], state, stepped)
-
-    def _step(self, objective: Objective, state: NewtonState) -> NewtonState:
-        xp, position = namespace(state.following), state.following
-        value, gradient, hessian = objective.derivatives(position, state.curvature.scale)
-        curvature = Curvature.of(hessian, state.curvature.scale)
-
-        # In the coordinates of the factor, |H| is the identity and the step is minus the gradient.
-        slope = (gradient[..., None] * curvature.factor).sum(axis=1)
-        decrement = 0.5 * (slope**2).sum(axis=1)
-        # No line search can see a fall that is below the rounding of the value.
-        rounding = 16 * float(np.finfo(value.dtype).eps) * xp.abs(value)
-        stationary = decrement <= self.tolerance + rounding
-        escape = (stationary & curvature.saddle)[:, None] & (np.arange(slope.shape[1]) == 0)[None]
-        whitened = -xp.where(escape, xp.copysign(1, slope), slope)
-        direction = (curvature.factor * whitened[:, None]).sum(axis=2)
-
-        length = line_search(
-            lambda t: objective.values(position[:, None] + t[None, :, None] * direction[:, None]),
-            value,
-            (slope * whitened).sum(axis=1),
-            state.running & xp.isfinite(value + decrement) & (~stationary | curvature.saddle),
+        if objective.hessian is None:
+            return conjugate.solve(objective, box, start, self.tolerance, self.max_steps, reach)
+        run = _Run(
+            objective, box, start, self.tolerance, self.max_steps, True, None, reach, approach
         )
-        following = xp.where(length[:, None] > 0, position + length[:, None] * direction, position)
-        steps = state.steps + 1
-        running = (length > 0) & (steps < self.max_steps)
-        return NewtonState(
-            position, value, gradient, curvature, decrement, stationary, following, steps, running
+        return run.conclude(run.iterate())
+
+
+def lowest(
+    objective: Objective, box: Box, start: Start, tolerance: Any, matrix: Square | None = None
+) -> Stop:
+    """For a caller that wants only the least value, and no errors.
+
+    ``matrix`` is a guess at the Hessian, which saves taking it where that is dear.
+    """
+    if objective.hessian is None:
+        return conjugate.solve(objective, box, start, tolerance, Newton.max_steps, strict=False)
+    run = _Run(objective, box, start, tolerance, Newton.max_steps, False, matrix)
+    return run.conclude(run.iterate())
+
+
+class _State(NamedTuple):
+    """The best point so far, Newton's step from it, and the point to try next.
+
+    Attributes:
+        full: whether the trial is that step, undamped.
+        exact: whether the trial is to have its Hessian taken.
+        change: the greatest relative change in a variance over the last step.
+        fading: how many steps in a row have gained a steady share of the last one's gain.
+        lingering: how long the gains have been too small to see.
+    """
+
+    here: Quadratic
+    inverse: Square
+    step: Vector
+    decrement: Scalar
+    change: Scalar
+    trial: Vector
+    radius: Scalar
+    size: Scalar
+    escaping: Vector
+    fading: Array
+    lingering: Array
+    steps: Array
+    full: Array
+    exact: Array
+    converged: Array
+    stationary: Array
+    going: Array
+
+
+class _Run(NamedTuple):
+    objective: Objective
+    box: Box
+    start: Start
+    tolerance: Any
+    max_steps: int
+    strict: bool = True
+    matrix: Square | None = None
+    reach: Any = None
+    approach: Any = False
+
+    def iterate(self) -> _State:
+        x = self.box.clip(self.start.position)
+        unknown, zero, no = jnp.full((), np.inf, x.dtype), jnp.int32(0), jnp.bool(False)
+        matrix = jnp.zeros(2 * x.shape, x.dtype) if self.matrix is None else self.matrix
+        here = Quadratic(
+            x, unknown, jnp.zeros_like(x), matrix, self.box.fixed, jnp.zeros_like(x), unknown
+        )
+        state = _State(
+            here, matrix * np.nan, jnp.zeros_like(x), unknown, unknown, x, unknown, 0 * x[0],
+            jnp.zeros_like(x), zero, zero, zero, no, no | (self.matrix is None), no, no, ~no,
+        )  # fmt: skip
+        return jax.lax.while_loop(lambda state: state.going, self.advance, state)
+
+    def evaluate(self, state: _State) -> list[Array]:
+        objective, old = self.objective, state.here
+        if not objective.dear:
+            return objective.hessian(state.trial)
+
+        def updated(x: Vector) -> list[Array]:
+            value, gradient = objective.gradient(x)
+            moved, turned = x - old.position, gradient - old.gradient
+            expected = times(old.matrix, moved)
+            found, foreseen = jnp.sum(turned * moved), jnp.sum(expected * moved)
+            change = jnp.outer(turned, turned) / found - jnp.outer(expected, expected) / foreseen
+            return [value, gradient, old.matrix + jnp.where(state.full & (found > 0), change, 0)]
+
+        return jax.lax.cond(state.exact, objective.hessian, updated, state.trial)
+
+    def advance(self, state: _State) -> _State:
+        box, old, epsilon = self.box, state.here, float(np.finfo(state.trial.dtype).eps)
+        value, gradient, matrix = self.evaluate(state)
+        if self.strict:
+            gradient = jnp.where(box.fixed, 0, gradient)
+        moving = ~box.fixed
+        matrix = restricted(matrix, moving) if self.strict else matrix
+        finite = jnp.isfinite(value + jnp.sum(0 * gradient[None] + 0 * matrix))
+        exact = state.exact | (not self.objective.dear)
+
+        # Judge the trial. Where values are too noisy to show a gain, the slope still does.
+        moved = state.trial - old.position
+        fall, promise = old.value - value, old.promise(moved)
+        level = abs(jnp.sum(gradient * moved)) < 0.3 * state.decrement
+        good = (fall >= trust_region.ENOUGH * promise - old.rounding) | ~state.full
+        good = finite & (good | (level & (abs(fall) + promise < ACCEPTABLE * state.size)))
+        size = jnp.where(finite, jnp.maximum(state.size, jnp.minimum(abs(value), 1)), state.size)
+        tolerance = self.tolerance * (size if self.strict else 1)
+        # The rounding of the position, in widths of the cost.
+        blur = epsilon**2 * jnp.sum(abs(diagonal(matrix)) * state.trial**2)
+        noise = 16 * (epsilon * abs(value) + blur)
+        rounding = noise + 4 * jnp.sqrt(blur * abs(value))
+        held = box.holds(state.trial, gradient, 1e-10 * size)
+        recent = jnp.maximum(abs(diagonal(matrix)), _MEMORY * old.curvatures)
+        new = Quadratic(state.trial, value, gradient, matrix, held, recent, rounding)
+        here = select(good, new, old)
+        length = jnp.sqrt(jnp.sum(old.curvatures * moved**2))
+        radius = jnp.where(
+            good & (fall > 0.6 * promise - old.rounding),
+            jnp.maximum(state.radius, 3 * length),
+            jnp.where(
+                good, jnp.where(fall > 0.3 * promise, state.radius, 0.6 * length), length / 3
+            ),
+        )
+        radius = jnp.where(length > 0, radius, state.radius)
+        if self.approach is not False:
+            extent = jnp.sqrt(jnp.sum(jnp.where(moving, recent, 0) * state.trial**2))
+            first = self.approach & (old.value == np.inf) & (extent > 0)
+            radius = jnp.where(first, jnp.maximum(extent, 1e-3 * jnp.sqrt(abs(value))), radius)
+
+        # Newton's step from the better of the two points.
+        free = ~here.held
+        inverse = definite_inverse(restricted(here.matrix, free))
+        variances, curvatures = diagonal(inverse), diagonal(here.matrix)
+        regular = variances * curvatures < 1 / least_eigenvalue(value.dtype)
+        step = -times(inverse, jnp.where(free, here.gradient, 0))
+        decrement = -0.5 * jnp.sum(step * here.gradient)
+        positive = (regular | here.held).all() & jnp.isfinite(decrement)
+        trial = here.position + step
+        inside = ((trial >= box.low) & (trial <= box.high)).all()
+
+        growth = variances / diagonal(state.inverse)
+        change = jnp.where(good, jnp.nan_to_num(abs(growth - 1), nan=np.inf).max(), state.change)
+        converged = good & positive & (decrement <= tolerance + noise)
+        if self.strict:
+            converged &= self.steady(state, decrement, change, noise)
+            converged |= self.approach & good & (change < 1e-3) & (decrement < state.decrement)
+            converged &= state.full & exact
+        else:
+            converged &= inside
+        fades = good & state.full & positive
+        fades &= (decrement > 0.05 * state.decrement) & (decrement < state.decrement)
+        runs = (growth > 1.2) & (step * state.step > 0.8 * state.step**2)
+        fading = jnp.where(fades & runs.any(), state.fading + 1, 0)
+        escapes = (fading >= _FADING_STEPS) & (decrement < 100 * ACCEPTABLE)
+        escaping = jnp.where(escapes, runs * jnp.sign(step), state.escaping)
+        gone = escapes & (decrement <= 1e-10)
+
+        # Choose the next trial.
+        begun = here.value < np.inf
+        trusted = jnp.sum(here.curvatures * step**2) <= radius**2
+        steep = trust_region.underrated(fall, state.decrement, old)
+        steep &= state.full & (decrement > 0.3 * state.decrement)
+        full = good & positive & inside & (trusted | (decrement <= here.rounding)) & ~steep
+        ends = converged | gone | ~begun
+        # Only an exact Hessian is searched with.
+        searches = ~full & ~ends & exact
+        plain = Found(jnp.where(full, trial, here.position), radius, decrement, good & False, ends)
+        found = jax.lax.cond(
+            searches,
+            lambda: trust_region.search(self.objective.value, box, here, radius, ~finite),
+            lambda: plain,
+        )
+
+        tiny = here.rounding + tolerance * (epsilon if self.strict else 1)
+        left = jnp.where(positive & inside, decrement, found.decrement)
+        idle = (left <= tiny) & ~found.saddle
+        lingering = jnp.where(idle, state.lingering + jnp.where(positive, 1, 3), 0)
+        stops = found.stalled | (lingering >= _LINGERING_STEPS)
+        acceptable = left <= jnp.maximum(ACCEPTABLE * size, tolerance) + noise
+        stationary = stops & acceptable & ~found.saddle & begun
+        converged |= stationary & positive & ~gone & ((change < 0.2) | (not self.strict))
+        if self.reach is not None:
+            stops |= (state.steps == 0) & (left > self.reach + noise)
+        retries = ~begun & (state.steps == 0)
+        slows = (decrement > 0.25 * state.decrement) | (
+            self.strict & (decrement <= 100 * tolerance)
+        )
+        return _State(
+            here=here,
+            inverse=inverse,
+            step=step,
+            decrement=decrement,
+            change=change,
+            trial=jnp.where(retries, box.clip(self.start.fallback), found.position),
+            radius=found.radius,
+            size=size,
+            escaping=escaping,
+            fading=fading,
+            lingering=lingering,
+            steps=state.steps + 1,
+            full=full,
+            exact=~full | slows,
+            converged=converged,
+            stationary=stationary,
+            going=(~stops & (state.steps < self.max_steps)) | retries,
+        )
+
+    def steady(self, state: _State, decrement: Scalar, change: Scalar, noise: Scalar) -> Array:
+        """Whether the curvature has stopped changing, as it never does on the way to infinity."""
+        epsilon = float(np.finfo(change.dtype).eps)
+        settled = change**2 * decrement <= max(_SETTLED, 10 * epsilon) ** 2 * state.decrement
+        stagnant = (decrement <= noise) & (decrement >= 0.25 * state.decrement)
+        steady = (change < 0.05) & (settled | stagnant)
+        # Beside a BFGS matrix, a change says only that the step was no longer than the curvature.
+        fast = decrement < 0.05 * state.decrement
+        return steady | (self.objective.dear & fast & (change < 0.5))
+
+    def conclude(self, state: _State) -> Stop:
+        here, free, converged = state.here, ~state.here.held, state.converged
+        finite = here.value < np.inf
+        escaping = jnp.where(converged, 0, state.escaping)
+        escapes = (escaping != 0).any()
+        # The last step is too short to need checking, and squares the error.
+        step = jnp.where(converged, state.step, 0)
+
+        def irregular() -> Spread:
+            spread = Spread.of(restricted(here.matrix, free)).without(escaping != 0)
+            # Where the curvature vanishes only in the limit, as that of x^4 does.
+            vanishing = state.stationary & ~spread.unconstrained.any()
+            inflation = jnp.where(free, diagonal(spread.finite), 0)
+            return spread.without(vanishing & (inflation >= inflation.max()))
+
+        spread = None
+        if self.strict:
+            spread = jax.lax.cond(converged, lambda: Spread.regular(state.inverse), irregular)
+            spread = spread._replace(finite=restricted(spread.finite, free, 0))
+        code = flag(~finite, Status.NOT_FINITE) | flag(escapes, Status.UNBOUNDED)
+        rest = finite & ~converged & ~escapes
+        code |= flag(rest & state.stationary, Status.UNCONSTRAINED)
+        code |= flag(rest & ~state.stationary, Status.NOT_CONVERGED)
+        return Stop(
+            code=code,
+            position=self.box.clip(here.position + step),
+            value=jnp.where(finite, here.value - here.promise(step), np.nan),
+            gradient=here.gradient + times(here.matrix, step),
+            decrement=here.promise(step),
+            held=here.held,
+            escaping=escaping,
+            steps=state.steps,
+            hessian=here.matrix,
+            spread=spread,
         )

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxstat import dist
-from jaxstat.regression import tails
+from jaxstat.dist import reference
 from jaxstat.regression.core import Plan, State, absorb
 from jaxstat.regression.inputs import Columns, check_finite, is_pandas, read_more, row_labels
 from jaxstat.regression.noise import KNOWN, Noise, Observations, noise_argument
@@ -127,7 +127,7 @@ class Regression(Tabulated, Result, Module):
         prediction = self._predicted(design, new)
         scale, df = prediction.observation_scale, self.df
         if new is None or not joint:
-            return tails.student(df if df is None else df[..., None], prediction.mean, scale)
+            return reference.student(df if df is None else df[..., None], prediction.mean, scale)
         shared = product(design, self._root)
         xp = namespace(shared, scale)
         if new.triangle is None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxstat.regression import tails
+from jaxstat.dist import reference
 from jaxstat.regression.fit import Regression, Vector
 from jaxstat.regression.priors import LOG_TWO_PI
 from jaxstat.regression.solver import resolution
@@ -56,7 +56,7 @@ class LeastSquares(Regression):
     def p_values(self) -> Any:
         """For each coefficient, the two-sided test that it is 0."""
         df = None if self.df is None else self.df[..., None]
-        return self.columns.label(tails.two_sided(df, self._statistics()))
+        return self.columns.label(reference.two_sided(df, self._statistics()))
 
     @property
     def residual_sum_of_squares(self) -> AnyArray:
@@ -83,7 +83,7 @@ class LeastSquares(Regression):
 
     @property
     def f_p_value(self) -> AnyArray:
-        return tails.f_above(self.df_model, self.df_residual, self.f_statistic)
+        return reference.f_above(self.df_model, self.df_residual, self.f_statistic)
 
     @property
     @np.errstate(divide="ignore")

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from jaxstat.regression import tails
+from jaxstat.dist import reference
 from jaxstat.runtime.arrays import AnyArray, namespace, to_host
 from jaxstat.runtime.module import Module
 from jaxstat.runtime.table import MOST_ROWS, Table, Tabulated, rounded
@@ -65,6 +65,6 @@ class Prediction(Tabulated, Module):
 def central_interval(
     centre: Vector, scale: Vector, df: AnyArray | None, level: float
 ) -> tuple[Vector, Vector]:
-    reach = tails.half_width(df, level)
+    reach = reference.half_width(df, level)
     reach = scale * (reach[..., None] if reach.ndim else reach)
     return centre - reach, centre + reach

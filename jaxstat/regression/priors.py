@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxstat import dist
+from jaxstat.dist import reference
 from jaxstat.dist.wrappers import Expanded
-from jaxstat.regression import tails
 from jaxstat.regression.solver import Solution
 from jaxstat.runtime.arrays import AnyArray, namespace
 from jaxstat.runtime.linalg import product
@@ -46,7 +46,9 @@ class Belief(NamedTuple):
         if self.rate is None:
             return shared - 0.5 * (misfit / level) ** 2
         concentration, half = self.concentration, count / 2
-        gammas = tails.log_gamma_ratio(concentration, half) - half * xp.log(concentration + half)
+        gammas = reference.log_gamma_ratio(concentration, half) - half * xp.log(
+            concentration + half
+        )
         return shared + gammas - concentration * xp.log1p((misfit / xp.sqrt(2 * self.rate)) ** 2)
 
 

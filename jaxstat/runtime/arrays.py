@@ -4,16 +4,17 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 from jaxtyping import PyTree
 
-from jaxstat.runtime.module import Module
 from jaxstat.runtime.precision import float_dtype
 
 T = TypeVar("T")
@@ -22,6 +23,7 @@ T = TypeVar("T")
 AnyArray = Any
 
 _ON_HOST = np.ndarray, np.generic, float, int
+_UNTRACED = get_opaque_trace_state()
 
 
 def namespace(*arrays: AnyArray) -> ModuleType:
@@ -39,6 +41,11 @@ def namespace(*arrays: AnyArray) -> ModuleType:
 def is_traced(tree: PyTree) -> bool:
     """Whether any leaf is a tracer, so that its value cannot be looked at."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def is_eager() -> bool:
+    """Whether the caller is outside every ``jit``, ``vmap`` and ``grad``."""
+    return get_opaque_trace_state() == _UNTRACED
 
 
 def as_float(value: Any) -> AnyArray:
@@ -109,9 +116,14 @@ def while_loop(going: Callable[[T], AnyArray], advance: Callable[[T], T], state:
 
 def replace(module: T, **changes: Any) -> T:
     """A copy of a module with some fields changed, without running its constructor again."""
-    changed = object.__new__(type(module))
-    vars(changed).update(vars(module), **changes)
-    return changed
+    return assemble(type(module), **vars(module) | changes)
+
+
+def assemble(kind: type[T], **fields: Any) -> T:
+    """A module with these fields. Equinox's checks would take as long as a small fit does."""
+    module = object.__new__(kind)
+    vars(module).update(fields)
+    return module
 
 
 def shareable_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -123,20 +135,61 @@ def shareable_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return raw[offset : offset + size].view(dtype).reshape(shape)
 
 
-class Packed(Module):
-    """Any pytree, held so that its arrays are the only leaves and the rest is static."""
+@jax.tree_util.register_static
+@dataclass(frozen=True, slots=True)
+class Static:
+    """A hashable argument that a compiled function is to see as it is."""
 
-    arrays: list[AnyArray]
-    structure: Any = eqx.field(static=True)
-    # One entry per leaf: None for an array. The type is kept because 1 == 1.0 == True.
-    others: tuple[tuple[type, Any] | None, ...] = eqx.field(static=True)
+    value: Any
 
-    def __init__(self, tree: PyTree):
+
+@jax.tree_util.register_pytree_node_class
+class Packed:
+    """Any pytree, held so that its arrays are the only leaves and the rest is static.
+
+    Args:
+        moving: which leaves count as arrays.
+    """
+
+    __slots__ = "arrays", "others", "structure"
+
+    def __init__(self, tree: PyTree, moving: Callable[[Any], bool] = eqx.is_array):
         leaves, self.structure = jax.tree.flatten(tree)
-        self.arrays = [leaf for leaf in leaves if eqx.is_array(leaf)]
-        self.others = tuple(None if eqx.is_array(leaf) else (type(leaf), leaf) for leaf in leaves)
+        self.arrays: list[AnyArray] = []
+        # One entry per leaf: None for an array. The type is kept because 1 == 1.0 == True.
+        others: list[Any] = []
+        for leaf in leaves:
+            if moving(leaf):
+                self.arrays.append(leaf)
+                others.append(None)
+            else:
+                others.append(_Constant(leaf) if eqx.is_array(leaf) else (type(leaf), leaf))
+        self.others = tuple(others)
 
     def unpack(self) -> PyTree:
         arrays = iter(self.arrays)
-        leaves = [next(arrays) if other is None else other[1] for other in self.others]
+        leaves = [next(arrays) if other is None else other[-1] for other in self.others]
         return jax.tree.unflatten(self.structure, leaves)
+
+    def tree_flatten(self) -> tuple[list[AnyArray], Any]:
+        return self.arrays, (self.structure, self.others)
+
+    @classmethod
+    def tree_unflatten(cls, static: Any, arrays: Any) -> "Packed":
+        packed = object.__new__(cls)
+        packed.arrays, (packed.structure, packed.others) = list(arrays), static
+        return packed
+
+
+class _Constant(NamedTuple):
+    """An array in a pytree's static part."""
+
+    array: AnyArray
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Constant) or self.array.dtype != other.array.dtype:
+            return False
+        return self.array is other.array or np.array_equal(self.array, other.array, equal_nan=True)
+
+    def __hash__(self) -> int:
+        return hash(self.array.shape)

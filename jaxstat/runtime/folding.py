@@ -16,6 +16,7 @@ from jaxstat.runtime.arrays import AnyArray
 from jaxstat.runtime.devices import workers
 from jaxstat.runtime.graph import Graph, Operation, evaluate, needed
 from jaxstat.runtime.program import Program
+from jaxstat.runtime.tiling import evaluate_in_blocks
 
 # These cost nothing when fused into their users, and a pass over memory when stored.
 _FREE = {"broadcast_in_dim", "iota"}
@@ -61,11 +62,7 @@ class Split:
         self.given = sorted(s for s in reads & constants if graph.shape(s).size > SMALL)
         self.computed = sorted(reads.difference(self.given))
         self.once = needed(graph.operations, (max(slot, ~slot) for slot in self.computed))
-        self.shapes = [
-            jax.ShapeDtypeStruct(like.shape[:: 1 if slot >= 0 else -1], like.dtype)
-            for slot in self.computed
-            for like in [graph.shape(max(slot, ~slot))]
-        ]
+        self.shapes = [graph.shape(slot) for slot in self.computed]
         equations = [operation.equation for operation in self.each]
         self.seconds, self.largest = (
             cost.seconds(equations) + _LOOP_SECONDS,
@@ -81,6 +78,11 @@ class Split:
 
     def __hash__(self) -> int:
         return hash(self.graph)
+
+    def price(self, name: str) -> float:
+        """The seconds that one output takes."""
+        operations = needed(self.each, [self.outputs[name]])
+        return cost.seconds(operation.equation for operation in operations)
 
     def threads(self, evaluations: float) -> int:
         """How many threads this many evaluations are worth. It never affects a result."""
@@ -108,12 +110,18 @@ class Folded(NamedTuple):
     given: list[AnyArray]
     computed: list[AnyArray]
 
-    def evaluate(self, names: Sequence[str], argument: Array, effects: bool = True) -> list[Any]:
+    def evaluate(
+        self, names: Sequence[str], argument: Array, effects: bool = True, blocks: bool = False
+    ) -> list[Any]:
+        """These outputs; with ``blocks``, working through many rows of data a few at a time."""
         split = self.split
         values = split.graph.literals | {split.graph.inputs[-1]: argument}
         values.update(zip(split.given + split.computed, self.given + self.computed, strict=True))
         slots = [split.outputs[name] for name in names]
-        evaluate(needed(split.each, slots, effects), values)
+        if blocks:
+            evaluate_in_blocks(split.graph, needed(split.each, slots, effects), values, slots)
+        else:
+            evaluate(needed(split.each, slots, effects), values)
         return [values[slot] for slot in slots]
 
 

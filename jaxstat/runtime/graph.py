@@ -18,6 +18,7 @@ _BODIES = {
     "closed_call": "call_jaxpr",
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
+    "custom_vmap_call": "call",
 }
 
 
@@ -99,7 +100,9 @@ class Graph:
         return self._hash
 
     def shape(self, slot: int) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(self._types[slot].shape, self._types[slot].dtype)
+        """The shape of a slot, or of its transpose for ``~slot``."""
+        like = self._types[max(slot, ~slot)]
+        return jax.ShapeDtypeStruct(like.shape[:: 1 if slot >= 0 else -1], like.dtype)
 
     def _slot(self, aval: Any) -> int:
         self._types.append(aval)

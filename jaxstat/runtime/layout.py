@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from jaxstat.runtime.arrays import AnyArray, namespace
+from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, namespace
 
 
 def path_name(path: Sequence[Any], root: str = "x") -> str:
@@ -28,6 +28,10 @@ def path_name(path: Sequence[Any], root: str = "x") -> str:
 
 def entry_name(name: str, index: Sequence[int]) -> str:
     return f"{name}[{', '.join(map(str, index))}]" if len(index) else name
+
+
+def _numbers(values: list[Any]) -> bool:
+    return all(_numbers(x) if isinstance(x, list) else np.isscalar(x) for x in values)
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,30 @@ class Layout:
         if name in self.labels:
             return self.labels.index(name)
         raise KeyError(f"There is no parameter {name!r}. There are: {', '.join(self.names)}.")
+
+    def given(self, values: PyTree, role: str) -> list[tuple[np.ndarray, AnyArray]]:
+        """Where some parameters lie, with their values: from a dict of names, or from a pytree."""
+        pairs = jax.tree.leaves_with_path(
+            values, is_leaf=lambda x: isinstance(x, list) and _numbers(x)
+        )
+        named = {path_name(path): value for path, value in pairs if not callable(value)}
+        if isinstance(values, list) and len(self.names) > 1:
+            named = dict(zip(self.names, values, strict=False))
+        found = []
+        for name, value in named.items():
+            try:
+                entries, value = np.asarray(self.entries(name)), as_float(value)
+            except KeyError as error:
+                raise ValueError(f"In {role}: {error.args[0]}") from None
+            if value.shape not in ((), entries.shape):
+                raise ValueError(
+                    f"In {role}, {name!r} must have shape {entries.shape}, not {value.shape}."
+                )
+            if not is_traced(value) and not np.isfinite(value := np.asarray(value)).all():
+                raise ValueError(f"In {role}, {name!r} must be finite, but it is {value}.")
+            value = value if value.shape == entries.shape else value + np.zeros(entries.shape)
+            found.append((entries.ravel(), as_float(value.ravel())))
+        return found
 
     def split(self, flat: AnyArray) -> list[AnyArray]:
         """The leaves of flat vectors, which may have leading axes."""

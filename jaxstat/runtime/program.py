@@ -59,3 +59,15 @@ class Program(Module):
         values.update(zip(self.graph.inputs[len(self.context) :], arguments, strict=True))
         evaluate(needed(self.graph.operations, self.slots(names)), values)
         return [values[slot] for slot in self.slots(names)]
+
+
+def tree_program(function: Callable[[Any], PyTree], context: PyTree) -> tuple[Program, Any]:
+    """The program of a function that returns any pytree, and that pytree's structure."""
+    structures = []
+
+    def named(context: PyTree) -> dict[str, Any]:
+        leaves, structure = jax.tree.flatten(function(context))
+        structures.append(structure)
+        return {f"{i:06}": leaf for i, leaf in enumerate(leaves)}
+
+    return Program(named, context), structures[0]

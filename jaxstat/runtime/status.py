@@ -1,6 +1,10 @@
 """How a result says whether it can be trusted."""
 
 import enum
+import os
+import sys
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -27,6 +31,10 @@ class Status(enum.IntFlag):
     STUCK = 256
     LOW_PRECISION = 512
     INTERRUPTED = 1024
+    UNBOUNDED = 2048
+    UNCONSTRAINED = 4096
+    NOT_ASYMPTOTIC = 8192
+    MISCALIBRATED = 16384
 
     def __str__(self) -> str:
         return (self.name or "").lower().replace("_", " ").replace("|", ", ")
@@ -59,14 +67,35 @@ class Result(eqx.Module):
     @property
     def ok(self) -> Any:
         """Whether every check passed: a bool, or an array for a traced or batched result."""
-        return self.status == Status.OK.value
+        if is_traced(self.code) or np.ndim(self.code):
+            return self.code == 0
+        return not self.code
 
     @property
     def verdict(self) -> str:
         """The status as it is printed."""
         return "ok" if np.all(self.ok) else f"NOT OK ({self.status})"
 
+    @property
+    def single(self) -> bool:
+        """Whether this is one result whose values can be looked at."""
+        return not (is_traced(self) or np.ndim(self.code))
+
 
 def flag(condition: AnyArray, status: Status) -> AnyArray:
     """The code of ``status`` where the condition holds, and 0 elsewhere."""
     return condition * np.int32(status)
+
+
+def announce(
+    code: AnyArray, notes: Sequence[str], result: Any = None, unusable: Status = Status.NOT_FINITE
+) -> None:
+    """Raise if a result is unusable, and warn, at the user's own line, if it is doubtful."""
+    if int(code) & unusable:
+        raise InferenceError(" ".join(notes), result)
+    if code:
+        package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+        frame, level = sys._getframe(), 1
+        while frame.f_back and frame.f_code.co_filename.startswith(package):
+            frame, level = frame.f_back, level + 1
+        warnings.warn(" ".join(notes), InferenceWarning, stacklevel=level)

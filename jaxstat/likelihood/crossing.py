@@ -1,0 +1,130 @@
+"""Following a profile out from the fit until it has risen far enough."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxstat.likelihood.restriction import TOLERANCE, Profile, Restricted, Values, doubts, rounding
+from jaxstat.optimize.objective import Scalar
+from jaxstat.runtime.arrays import select
+from jaxstat.runtime.status import Status, flag
+
+_MOST_STEPS, _MOST_GROWTHS = 120, 24
+
+
+class Probe(NamedTuple):
+    """A function that is negative near the fit, at one distance from it.
+
+    Attributes:
+        error: how wrong the residual may be.
+        found: the solutions there, to start the next probe from.
+    """
+
+    residual: Scalar
+    slope: Scalar
+    error: Scalar
+    code: Array
+    found: Any
+
+
+class Crossing(NamedTuple):
+    """``distance`` is a root, or else the limit, which may be infinite."""
+
+    distance: Scalar
+    is_root: Array
+    code: Array
+    found: Any
+
+
+class _Search(NamedTuple):
+    distance: Scalar
+    inside: Scalar
+    outside: Scalar
+    outer: Array
+    last: Probe
+    growths: Array
+    steps: Array
+    is_root: Array
+    code: Array
+    going: Array
+
+
+def cross(
+    probe: Callable[[Scalar, Probe], Probe], found: Any, guess: Scalar, limit: Scalar
+) -> Crossing:
+    """Newton's method from ``guess``, kept within what is known to bracket the root."""
+    close = max(1e-4, 10 * float(np.finfo(guess.dtype).eps) ** 0.5)
+
+    def advance(search: _Search) -> _Search:
+        t, new = search.distance, probe(search.distance, search.last)
+        defined = jnp.isfinite(new.residual)
+        inside = jnp.where(new.residual < -new.error, t, search.inside)
+        outside = jnp.where(~defined | (new.residual > new.error), t, search.outside)
+        newton = t - new.residual / new.slope
+        top = jnp.where(outside < np.inf, outside, 4 * t)
+        usable = defined & (newton > inside) & (newton < top)
+        share = jnp.where(inside == 0, 0.2, 0.5)
+        otherwise = jnp.where(outside < np.inf, inside + share * (outside - inside), top)
+        following = jnp.minimum(jnp.where(usable, newton, otherwise), limit)
+
+        # The step that follows squares the error.
+        is_root = (abs(new.residual) < close) & (new.error < close**1.5) & (newton <= limit)
+        growths = search.growths + (~usable & (outside == np.inf))
+        open_ended = (inside >= limit) | (growths > _MOST_GROWTHS)
+        collapsed = outside - inside <= close**2.5 * jnp.maximum(inside, 1e-6 * guess)
+        going = ~(is_root | open_ended | collapsed) & (search.steps < _MOST_STEPS)
+        at_limit = open_ended | (collapsed & (outside >= limit))
+        # The solutions that count are the last, and the one that marks the outside.
+        outer = jnp.where(outside == t, new.code, search.outer)
+        code = jnp.where(defined, new.code, 0) | jnp.where(collapsed & ~at_limit, outer, 0)
+        code |= search.code & np.int32(Status.NOT_A_MINIMUM)
+        code |= flag(search.steps >= _MOST_STEPS, Status.NOT_CONVERGED)
+        return _Search(
+            jnp.where(is_root, newton, jnp.where(at_limit, limit, following)),
+            inside,
+            outside,
+            outer,
+            select(defined, new, search.last),
+            growths,
+            search.steps + 1,
+            is_root,
+            code,
+            going,
+        )
+
+    zero, count = jnp.zeros_like(guess), jnp.int32(0)
+    first = Probe(zero - 1, zero, zero, count, found)
+    start = jnp.minimum(guess, limit)
+    search = _Search(
+        start, zero, zero + np.inf, count, first, count, count, jnp.bool(False), count, limit > 0
+    )
+    end = jax.lax.while_loop(lambda search: search.going, advance, search)
+    return Crossing(end.distance, end.is_root, end.code, end.last.found)
+
+
+def rise(profile: Profile, direction: Values, fall: Scalar) -> Crossing:
+    """How many times ``direction`` the quantities move before the cost has risen by ``fall``."""
+    top, root = profile.top, jnp.sqrt(2 * fall)
+    noise = rounding(top.value)
+
+    def probe(distance: Scalar, last: Probe) -> Probe:
+        # Far from the root a rough solution will do, which one Newton step usually gives.
+        tolerance = jnp.maximum(0.01 * fall * jnp.minimum(last.residual**2, 1), TOLERANCE)
+        found: Restricted = profile.at(profile.centre + distance * direction, last.found, tolerance)
+        # The root of twice the rise is nearly a straight line.
+        signed = jnp.sqrt(2 * jnp.maximum(found.value - top.value, 0))
+        slope = jnp.sum(found.slope * direction) / signed
+        residual = signed / root - 1
+        residual = jnp.where(abs(found.value - top.value - fall) <= noise, 0, residual)
+        return Probe(
+            residual, slope / root, found.error / fall, doubts(found.code, top.value), found
+        )
+
+    endless = (profile.own(profile.fit.escaping, 0) * direction > 0).all()
+    limit = profile.room(direction)
+    crossing = cross(probe, top, root, jnp.where(endless, 0, limit))
+    return crossing._replace(distance=jnp.where(endless, limit, crossing.distance))

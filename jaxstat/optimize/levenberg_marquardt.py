@@ -1,0 +1,102 @@
+"""Least squares by damped Gauss-Newton steps."""
+
+import math
+from collections.abc import Callable
+from typing import ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, PyTree
+
+from jaxstat.optimize.minimizer import Minimizer
+from jaxstat.optimize.minimum import Minimum, Stop
+from jaxstat.optimize.newton import Newton
+from jaxstat.optimize.objective import Box, Objective, Square, Start, Vector
+from jaxstat.runtime.arrays import whole_number
+from jaxstat.runtime.calls import staged
+from jaxstat.runtime.linalg import restricted
+from jaxstat.runtime.precision import matmul
+from jaxstat.runtime.spread import Spread
+
+
+class LeastSquares(Minimum):
+    """A `Minimum` of half the sum of squared residuals, with the usual errors.
+
+    Attributes:
+        covariance: s^2 (J'J)^-1, where s^2 is the sum of squares over its degrees of freedom.
+    """
+
+    covariance: Square
+    stderr: Vector
+
+
+class LevenbergMarquardt(Minimizer):
+    """Minimise |r|^2 / 2 by steps of -(J'J + damping)^-1 J'r, within a trust region (More 1978).
+
+    `minimize` takes a function that gives the residuals r. In `js.fit` the expected information
+    stands for J'J, so this is Fisher's scoring. Where residuals are large these steps converge only
+    linearly, so Newton's finish the run, and the true Hessian gives the verdict.
+
+    Example:
+        >>> t, y = np.arange(4.0), np.array([2.0, 1.2, 0.7, 0.45])
+        >>> method = js.optimize.LevenbergMarquardt()
+        >>> best = method.minimize(lambda x: x[0] * jnp.exp(-x[1] * t) - y, [1.0, 1.0])
+        >>> best.position.round(3).tolist(), best.stderr.round(3).tolist()
+        ([1.999, 0.511], [0.015, 0.007])
+    """
+
+    scores: ClassVar[bool] = True
+    tolerance: float = eqx.field(default=1e-10, static=True)
+    max_steps: int = eqx.field(default=2000, static=True)
+
+    def __check_init__(self) -> None:
+        whole_number("max_steps", self.max_steps, 1)
+
+    def solve(self, objective: Objective, box: Box, start: Start) -> Stop:
+        newton = Newton(self.tolerance, self.max_steps)
+
+        def either(x: Vector, scoring: Array) -> list[Array]:
+            return jax.lax.cond(scoring, objective.scoring, objective.hessian, x)
+
+        def stage(start: Start, scoring: Array) -> tuple[Start, Stop]:
+            chosen = objective._replace(hessian=lambda x: either(x, scoring))
+            resting = scoring & jnp.isin(jnp.arange(len(box.low)), np.array(objective.resting, int))
+            stop = newton.solve(
+                chosen, box.pinned(resting, start.position), start, approach=scoring
+            )
+            return Start(stop.position, stop.position), stop
+
+        stops = jax.lax.scan(stage, Start(*map(box.clip, start)), jnp.arange(2) == 0)[1]
+        return jax.tree.map(lambda x: x[-1], stops)._replace(steps=stops.steps.sum(dtype=np.int32))
+
+    def minimize(
+        self,
+        cost: Callable[..., Array],
+        start: ArrayLike,
+        low: ArrayLike = -math.inf,
+        high: ArrayLike = math.inf,
+        data: PyTree = None,
+    ) -> LeastSquares:
+        """As `Minimizer.minimize`, but ``cost`` returns the residuals."""
+
+        def residuals(x: Vector) -> Array:
+            return jnp.ravel(cost(x, *(() if data is None else (data,))))
+
+        def gram(x: Vector) -> Square:
+            jacobian = jax.jacfwd(residuals)(x)
+            return matmul(jacobian.T, jacobian)
+
+        def errors(x: Vector, held: Array) -> tuple[Square, Vector]:
+            r, spread = residuals(x), Spread.of(restricted(gram(x), ~held))
+            spare = len(r) - jnp.sum(~held)
+            variance = jnp.where(spare > 0, jnp.sum(r**2) / jnp.maximum(spare, 1), np.nan)
+            spread = spread._replace(finite=variance * restricted(spread.finite, ~held, 0))
+            return spread.covariance, spread.stderr
+
+        stop = self._stop(
+            lambda x: 0.5 * jnp.sum(residuals(x) ** 2), start, low, high, scoring=gram
+        )
+        return LeastSquares(*self._fields(stop), *staged(errors, stop.position, stop.held))
