@@ -164,12 +164,15 @@ def _exact(flat: FlatModel, chart: Chart, z: Vector) -> Square:
             # Each has the shape (*batch, k, d), and an event's information is left' right.
             batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2], np.shape(observed))
             left, right = (
-                jnp.broadcast_to(jnp.where(observed[..., None, None], x, 0), batch + x.shape[-2:])
-                for x in (left, right)
+                jnp.broadcast_to(_masked(x, observed), batch + x.shape[-2:]) for x in (left, right)
             )
             copies = math.prod(one.events) / max(math.prod(batch), 1)
             total += copies * matmul(left.reshape(-1, len(z)).T, right.reshape(-1, len(z)))
     return 0.5 * (total + total.T)
+
+
+def _masked(factor: Array, observed: Any) -> Array:
+    return factor if observed is np.True_ else jnp.where(observed[..., None, None], factor, 0)
 
 
 def _normal_factors(law: Any, slopes: dict[str, Array]) -> list[tuple[Array, Array]]:

@@ -106,7 +106,7 @@ def solve(
     def advance(state: _State) -> _State:
         x = state.position
         value, gradient = objective.gradient(x)
-        held = box.holds(x, gradient, 1e-10)
+        held = box.holds(x, gradient, state.scale**-2, 1e-10)
 
         def bend(v: Vector, at: Vector = x) -> Vector:
             return jnp.where(held, 0, objective.product(at, jnp.where(held, 0, v)))

@@ -21,7 +21,7 @@ from jaxstat.runtime.status import Status, flag
 # Where noise in the cost stops all progress, a decrement below this will do: 0.001 of a width.
 ACCEPTABLE = 1e-6
 # The relative error that may be left in the variances.
-_SETTLED = 1e-8
+_SETTLED = 1e-7
 # The share of a curvature that the next step's metric remembers. A parameter that has run to where
 # the cost no longer feels it would otherwise be free to run further.
 _MEMORY = 0.5
@@ -183,7 +183,7 @@ class _Run(NamedTuple):
         blur = epsilon**2 * jnp.sum(abs(diagonal(matrix)) * state.trial**2)
         noise = 16 * (epsilon * abs(value) + blur)
         rounding = noise + 4 * jnp.sqrt(blur * abs(value))
-        held = box.holds(state.trial, gradient, 1e-10 * size)
+        held = box.holds(state.trial, gradient, diagonal(matrix), 1e-10 * size)
         recent = jnp.maximum(abs(diagonal(matrix)), _MEMORY * old.curvatures)
         new = Quadratic(state.trial, value, gradient, matrix, held, recent, rounding)
         here = select(good, new, old)

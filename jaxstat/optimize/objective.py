@@ -40,10 +40,13 @@ class Box(NamedTuple):
     def clip(self, x: Vector) -> Vector:
         return jnp.minimum(jnp.maximum(x, self.low), self.high)
 
-    def holds(self, x: Vector, gradient: Vector, tolerance: Any = 0.0) -> Mask:
-        """Where a bound is in the way, and so near that reaching it gains less than this."""
+    def holds(self, x: Vector, gradient: Vector, curvatures: Any = 0.0, small: Any = 0.0) -> Mask:
+        """Where a bound is in the way; or is so near that the cost changes little up to it."""
         room = jnp.where(gradient > 0, x - self.low, self.high - x)
-        return self.fixed | ((room * abs(gradient) <= tolerance) & (gradient != 0))
+        near = (room * (abs(gradient) + room * abs(curvatures)) <= small) & (gradient != 0)
+        # On a bound, a slope that is only rounding points either way by turns.
+        level = ((x <= self.low) | (x >= self.high)) & (gradient**2 < 1e-10 * small * curvatures)
+        return self.fixed | near | level
 
     def pinned(self, where: Mask, x: Vector) -> "Box":
         return Box(jnp.where(where, x, self.low), jnp.where(where, x, self.high))
@@ -154,13 +157,13 @@ class TracedCost(Module):
     def objective(self) -> Objective:
         """Do the work that depends on constants alone, and give what is left."""
         names = [n for n in ("value", "gradient", "hessian", "scoring") if n in self.main.names]
-        split = folding.split(self.main, names)
+        split = folding.split(self.main, names, blocks=True)
         folded = split.fold(self.main, split.compute(self.main))
 
         def evaluate(*names: str) -> Any:
             if names[-1] not in split.outputs:
                 return None
-            return jax.jit(functools.partial(folded.evaluate, names, blocks=True))
+            return jax.jit(functools.partial(folded.evaluate, names))
 
         def first(program: Program | None) -> Any:
             return program and (lambda *arguments: program.evaluate(program.names, *arguments)[0])

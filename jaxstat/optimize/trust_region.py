@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxstat.optimize.objective import Box, Cost, Mask, Scalar, Square, Vector
-from jaxstat.runtime.linalg import restricted, times
+from jaxstat.runtime.linalg import eigh, restricted, times
 from jaxstat.runtime.spread import least_eigenvalue
 
 # A step must gain this share of what the quadratic promised.
@@ -81,14 +81,16 @@ def search(cost: Cost, box: Box, here: Quadratic, radius: Scalar, shy: Array) ->
 
     def attempt(trial: _Trial) -> _Trial:
         free, radius = ~(here.held | trial.pinned), trial.found.radius
-        eigenvalues, vectors = jnp.linalg.eigh(restricted(unit, free), symmetrize_input=False)
+        eigenvalues, vectors = eigh(restricted(unit, free))
         pull = jnp.where(free, (here.gradient + times(here.matrix, trial.shift)) / metric, 0)
         pull, stiffness = times(vectors.T, pull), jnp.maximum(abs(eigenvalues), floor)
         gains = 0.5 * pull**2 / stiffness
         pull = jnp.where((stiffness <= floor) & (gains <= here.rounding), 0, pull)
         # On a ridge there is no slope to follow down.
-        saddle = eigenvalues[0] < -(floor**0.5)
-        push = jnp.where(saddle & (jnp.arange(len(x)) == 0), stiffness * jnp.minimum(radius, 1), 0)
+        saddle = eigenvalues.min() < -(floor**0.5)
+        push = jnp.where(
+            saddle & (eigenvalues == eigenvalues.min()), stiffness * jnp.minimum(radius, 1), 0
+        )
         pull = jnp.where(abs(pull) < push, jnp.copysign(push, pull), pull)
 
         damping = _damping(pull, stiffness, radius)

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import gc
 import itertools
-import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +22,7 @@ _PLAIN = {
 }
 _PLAIN_SIZE = 2**18
 _ONCE: dict[str, Any] = {"xla_backend_optimization_level": 0}
-_LANES_AT_ONCE, _WORTH_SHARING, _MOST_LOOPS = 1024, 2048, 4
+_LANES_AT_ONCE = 1024
 
 
 def on_cpu() -> bool:
@@ -43,20 +42,9 @@ def map_lanes(function: Callable[[Any], Any], lanes: PyTree) -> PyTree:
     return jax.lax.map(function, lanes) if on_cpu() else jax.vmap(function)(lanes)
 
 
-def map_many(function: Callable[[Any], Any], lanes: PyTree, share: bool = False) -> PyTree:
-    """`map_lanes` for any number of lanes, in bounded memory.
-
-    With ``share``, a CPU's cores each get a loop of their own, which is compiled separately.
-    """
-    count = len(jax.tree.leaves(lanes)[0])
-    if not on_cpu():
-        return jax.lax.map(function, lanes, batch_size=_LANES_AT_ONCE)
-    loops = min(workers(), _MOST_LOOPS) if share and count >= _WORTH_SHARING else 1
-    parts = [
-        jax.lax.map(function, jax.tree.map(operator.itemgetter(slice(*ends)), lanes))
-        for ends in itertools.pairwise(count * i // loops for i in range(loops + 1))
-    ]
-    return jax.tree.map(lambda *each: jax.lax.concatenate(each, 0), *parts)
+def map_many(function: Callable[[Any], Any], lanes: PyTree) -> PyTree:
+    """`map_lanes` for any number of lanes, in bounded memory."""
+    return jax.lax.map(function, lanes, batch_size=None if on_cpu() else _LANES_AT_ONCE)
 
 
 @contextlib.contextmanager

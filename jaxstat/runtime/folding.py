@@ -5,18 +5,20 @@ a program, but repeats them on every pass of a loop when the constants are argum
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jaxtyping import Array
 
-from jaxstat.runtime import cost
+from jaxstat.runtime import cost, native
 from jaxstat.runtime.arrays import AnyArray
 from jaxstat.runtime.devices import workers
 from jaxstat.runtime.graph import Graph, Operation, evaluate, needed
 from jaxstat.runtime.program import Program
-from jaxstat.runtime.tiling import evaluate_in_blocks
+from jaxstat.runtime.tiling import FEWEST_ROWS, evaluate_in_blocks
 
 # These cost nothing when fused into their users, and a pass over memory when stored.
 _FREE = {"broadcast_in_dim", "iota"}
@@ -35,14 +37,15 @@ class Split:
     """A graph of one argument, as the operations to do once and those to do for each argument.
 
     Attributes:
+        blocks: whether many rows of data are worked through a few at a time.
         given: the slots of the program's large constants that ``each`` reads as they are.
         computed: the slots of all else that it reads. ``~slot`` stands for a slot's transpose.
         seconds: a rough price of ``each``.
         largest: the size of its largest array.
     """
 
-    def __init__(self, graph: Graph, outputs: dict[str, int]):
-        self.graph, self.outputs = graph, outputs
+    def __init__(self, graph: Graph, outputs: dict[str, int], blocks: bool):
+        self.graph, self.outputs, self.blocks = graph, outputs, blocks
         constants = {*graph.inputs[:-1], *graph.captured}
         fixed, literal, each = set(constants), set(graph.literals), []
         for operation in graph.operations:
@@ -50,11 +53,14 @@ class Split:
             if pure and reads <= literal:
                 # What follows from literals alone stays in the loop, where XLA folds it itself.
                 literal.update(operation.writes)
+            elif pure and (padding := _as_padding(graph, operation, each, literal, fixed)):
+                each.extend(padding)
+                continue
             elif pure and reads - fixed <= literal:
                 fixed.update(operation.writes)
                 if operation.equation.primitive.name not in _FREE:
                     continue
-            each.append(_with_long_rows(operation, fixed))
+            each.append(_with_long_rows(operation, fixed, FEWEST_ROWS if blocks else math.inf))
         self.each = needed(each, outputs.values(), with_effects=True)
 
         reads = set(outputs.values()).union(*(operation.reads for operation in self.each))
@@ -71,10 +77,10 @@ class Split:
         self._calls_back = cost.calls_back(equations)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Split) and (self.graph, self.outputs) == (
-            other.graph,
-            other.outputs,
-        )
+        return isinstance(other, Split) and self._identity() == other._identity()
+
+    def _identity(self) -> tuple[Any, ...]:
+        return self.graph, self.outputs, self.blocks
 
     def __hash__(self) -> int:
         return hash(self.graph)
@@ -93,7 +99,7 @@ class Split:
     def compute(self, program: Program) -> list[Array]:
         """Do the work that is done once."""
         values = self.graph.literals | program.constants()
-        evaluate(self.once, values)
+        evaluate(map(native.by_vectors, self.once) if native.wanted() else self.once, values)
         return [values[slot] if slot >= 0 else values[~slot].T for slot in self.computed]
 
     def fold(self, program: Program, computed: list[AnyArray] | None = None) -> "Folded":
@@ -110,32 +116,29 @@ class Folded(NamedTuple):
     given: list[AnyArray]
     computed: list[AnyArray]
 
-    def evaluate(
-        self, names: Sequence[str], argument: Array, effects: bool = True, blocks: bool = False
-    ) -> list[Any]:
-        """These outputs; with ``blocks``, working through many rows of data a few at a time."""
+    def evaluate(self, names: Sequence[str], argument: Array, effects: bool = True) -> list[Any]:
         split = self.split
         values = split.graph.literals | {split.graph.inputs[-1]: argument}
         values.update(zip(split.given + split.computed, self.given + self.computed, strict=True))
         slots = [split.outputs[name] for name in names]
-        if blocks:
+        if split.blocks:
             evaluate_in_blocks(split.graph, needed(split.each, slots, effects), values, slots)
         else:
             evaluate(needed(split.each, slots, effects), values)
         return [values[slot] for slot in slots]
 
 
-def split(program: Program, names: Sequence[str]) -> Split:
+def split(program: Program, names: Sequence[str], blocks: bool = False) -> Split:
     """How to divide the work for these outputs."""
-    return _split(program.graph, tuple(zip(names, program.slots(names), strict=True)))
+    return _split(program.graph, tuple(zip(names, program.slots(names), strict=True)), blocks)
 
 
 @functools.lru_cache(maxsize=128)
-def _split(graph: Graph, outputs: tuple[tuple[str, int], ...]) -> Split:
-    return Split(graph, dict(outputs))
+def _split(graph: Graph, outputs: tuple[tuple[str, int], ...], blocks: bool) -> Split:
+    return Split(graph, dict(outputs), blocks)
 
 
-def _with_long_rows(operation: Operation, fixed: set[int]) -> Operation:
+def _with_long_rows(operation: Operation, fixed: set[int], most: float) -> Operation:
     """A product of a vector and a constant tall, narrow matrix, rewritten on its transpose."""
     equation = operation.equation
     if equation.primitive.name != "dot_general":
@@ -146,9 +149,44 @@ def _with_long_rows(operation: Operation, fixed: set[int]) -> Operation:
         return operation
     side = int(len(shapes[1]) == 2)
     slot, (rows, columns) = operation.reads[side], shapes[side]
-    if slot not in fixed or not columns < _NARROW < rows:
+    if slot not in fixed or not columns < _NARROW < rows < most:
         return operation
     reads, contracting = list(operation.reads), list(contracting)
     reads[side], contracting[side] = ~slot, (1 - contracting[side][0],)
     parameters = equation.params | {"dimension_numbers": (tuple(contracting), batch)}
     return Operation(equation.replace(params=parameters), tuple(reads), operation.writes)
+
+
+def _as_padding(
+    graph: Graph, operation: Operation, earlier: list[Operation], literal: set[int], fixed: set[int]
+) -> list[Operation]:
+    """A large matrix times part of the identity, as a linear predictor's Jacobian is, without sums."""
+    equation, reads = operation.equation, operation.reads
+    if equation.primitive.name != "dot_general" or sum(slot in literal for slot in reads) != 1:
+        return []
+    contracting, batch = equation.params["dimension_numbers"]
+    side = int(reads[0] in literal)
+    matrix, other = graph.shape(reads[side]), graph.shape(reads[1 - side])
+    plain = matrix.ndim == other.ndim == 2 and len(contracting[0]) == 1 and not batch[0]
+    if not (plain and reads[side] in fixed and matrix.size > SMALL and matrix.dtype == other.dtype):
+        return []
+
+    def known() -> Array:
+        values = dict(graph.literals)
+        evaluate(needed(earlier, [reads[1 - side]]), values)
+        return values[reads[1 - side]]
+
+    with jax.core.eval_context():
+        picks = np.moveaxis(np.asarray(jax.jit(known)()), contracting[1 - side][0], 0)
+    before, (inner, outer) = int(picks[0].argmax()), picks.shape
+    if before + inner > outer or not np.array_equal(picks, np.eye(inner, outer, before)):
+        return []
+    (axis,), (result,) = contracting[side], operation.writes
+    widths = [(before, outer - before - inner, 0) if i == axis else (0, 0, 0) for i in range(2)]
+    zero = graph.literal(np.zeros((), matrix.dtype))
+    pad, turn = jax.make_jaxpr(lambda x, zero: jax.lax.pad(x, zero, widths).T)(
+        matrix, graph.shape(zero)
+    ).eqns
+    if axis != side:
+        return [Operation(pad, (reads[side], zero), (result,))]
+    return [Operation(pad, (reads[side], zero), (~result,)), Operation(turn, (~result,), (result,))]

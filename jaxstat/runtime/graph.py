@@ -4,7 +4,7 @@ Two traces of the same code give equal graphs, even when the Python functions ar
 the arrays that they captured have new values. Compilation is cached on that equality.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +19,13 @@ _BODIES = {
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
     "custom_vmap_call": "call",
+}
+ELEMENTWISE = {
+    *("abs", "add", "add_any", "and", "atan", "atan2", "convert_element_type", "copy", "cos"),
+    *("cosh", "digamma", "div", "eq", "erf", "erfc", "exp", "exp2", "expm1", "floor", "ge", "gt"),
+    *("integer_pow", "is_finite", "le", "lgamma", "log", "log1p", "logistic", "lt", "max", "min"),
+    *("mul", "ne", "neg", "not", "one_minus_square", "or", "polygamma", "pow", "rsqrt", "select_n"),
+    *("sign", "sin", "sinh", "sqrt", "square", "stop_gradient", "sub", "tan", "tanh"),
 }
 
 
@@ -42,13 +49,20 @@ def needed(
     return kept[::-1]
 
 
-def evaluate(operations: Iterable[Operation], values: dict[int, Any]) -> None:
-    """Apply the operations, adding what they write to ``values``."""
+def evaluate(
+    operations: Iterable[Operation], values: dict[int, Any], stored: Container[int] = ()
+) -> None:
+    """Apply the operations, adding what they write to ``values``.
+
+    XLA is kept from fusing the ``stored`` slots into their users.
+    """
     for equation, reads, writes in operations:
         primitive = equation.primitive
         with equation.ctx.manager:
             parameters = primitive.get_bind_params(equation.params)
             results = primitive.bind(*(values[slot] for slot in reads), **parameters)
+        if writes and writes[0] in stored:
+            results = jax.lax.optimization_barrier(results)
         values.update(
             zip(writes, results if primitive.multiple_results else [results], strict=True)
         )
@@ -103,6 +117,12 @@ class Graph:
         """The shape of a slot, or of its transpose for ``~slot``."""
         like = self._types[max(slot, ~slot)]
         return jax.ShapeDtypeStruct(like.shape[:: 1 if slot >= 0 else -1], like.dtype)
+
+    def literal(self, value: np.ndarray) -> int:
+        """A new slot for a scalar. What the graph computes is unchanged."""
+        slot = self._slot(jax.typeof(value))
+        self.literals[slot] = value
+        return slot
 
     def _slot(self, aval: Any) -> int:
         self._types.append(aval)

@@ -113,8 +113,8 @@ class Layout:
 
     def split(self, flat: AnyArray) -> list[AnyArray]:
         """The leaves of flat vectors, which may have leading axes."""
-        pairs = zip(self.slices, self.shapes, strict=True)
-        return [flat[..., part].reshape(flat.shape[:-1] + shape) for part, shape in pairs]
+        pairs, leading = zip(self.slices, self.shapes, strict=True), flat.shape[:-1]
+        return [flat[..., part].reshape(leading + shape) for part, shape in pairs]
 
     def join(self, leaves: Sequence[AnyArray]) -> AnyArray:
         """The inverse of `split`."""

@@ -3,12 +3,15 @@
 Host matrices go straight to LAPACK: for small ones, NumPy's wrappers take five times as long.
 """
 
+import functools
+
 import jax.numpy as jnp
 import jax.scipy.linalg
 import numpy as np
 import scipy  # It loads its subpackages on first use, which keeps them out of jaxstat's import.
 from jaxtyping import Array, Float
 
+from jaxstat.runtime import native
 from jaxstat.runtime.arrays import AnyArray, namespace
 from jaxstat.runtime.precision import matmul
 
@@ -64,6 +67,44 @@ def definite_inverse(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
 
     # Goodnight's (1979) sweeps, which take less time than one call of LAPACK does.
     return -jax.lax.fori_loop(0, size, sweep, matrix)
+
+
+def eigh(matrix: Float[AnyArray, "... n n"]) -> tuple[AnyArray, AnyArray]:
+    """Eigenvalues, in no order, and their vectors as columns. It has no derivative."""
+    if namespace(matrix) is np:
+        return np.linalg.eigh(matrix)
+    if not (native.wanted() and matrix.ndim == 2 and len(matrix) <= _MOST_SWEPT):
+        return jnp.linalg.eigh(constant(matrix))
+    return _jacobi(constant(matrix))
+
+
+def _jacobi(matrix: Array) -> tuple[Array, Array]:
+    """Cyclic rotations, until a whole cycle finds nothing to do (Golub and Van Loan, 8.5)."""
+    size, epsilon = len(matrix), float(np.finfo(matrix.dtype).eps)
+    pairs, negligible = size * (size - 1) // 2, epsilon * abs(matrix).max()
+    take = functools.partial(jax.lax.dynamic_index_in_dim, allow_negative_indices=False)
+    place = functools.partial(jax.lax.dynamic_update_index_in_dim, allow_negative_indices=False)
+
+    def rotate(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        rows, p, q, idle, count = state
+        first, second = take(rows, p, 0), take(rows, q, 0)
+        off, gap = take(first, q, 1)[0, 0], (take(second, q, 1) - take(first, p, 1))[0, 0]
+        done = ~(abs(off) > negligible)
+        reach = abs(gap) + jnp.sqrt(gap**2 + 4 * off**2)
+        tangent = jnp.where(done, 0, jnp.where(gap < 0, -2, 2) * off / reach)
+        cosine = jax.lax.rsqrt(1 + tangent**2)
+        for axis in 0, 1:
+            first, second = take(rows, p, axis), take(rows, q, axis)
+            rows = place(rows, cosine * (first - tangent * second), p, axis)
+            rows = place(rows, cosine * (second + tangent * first), q, axis)
+        p = jnp.where(q < size - 1, p, jnp.where(p < size - 2, p + 1, 0))
+        q = jnp.where(q < size - 1, q + 1, p + 1)
+        return rows, p, q, jnp.where(done, idle + 1, 0), count + 1
+
+    rows, zero = jnp.concatenate([matrix, jnp.eye(size, dtype=matrix.dtype)], 1), jnp.int32(0)
+    start = rows, zero, zero + 1, zero, zero
+    rows = jax.lax.while_loop(lambda s: (s[3] < pairs) & (s[4] < 20 * pairs), rotate, start)[0]
+    return diagonal(rows[:, :size]), rows[:, size:].T
 
 
 def times(matrix: AnyArray, vector: AnyArray) -> AnyArray:

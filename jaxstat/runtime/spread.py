@@ -6,8 +6,17 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
+from jaxstat.runtime import native
 from jaxstat.runtime.arrays import AnyArray, namespace
-from jaxstat.runtime.linalg import constant, diagonal, product, restricted, square_root
+from jaxstat.runtime.linalg import (
+    constant,
+    definite_inverse,
+    diagonal,
+    eigh,
+    product,
+    restricted,
+    square_root,
+)
 
 Square = Float[AnyArray, "... n n"]
 
@@ -46,11 +55,12 @@ class Spread(NamedTuple):
             valid = xp.isfinite(unit).all((-2, -1))[..., None, None]
             identity = xp.eye(unit.shape[-1], dtype=unit.dtype)
             unit = xp.where(valid, unit, identity)
-            eigenvalues, vectors = xp.linalg.eigh(constant(unit))
+            eigenvalues, vectors = eigh(unit)
             null = product(vectors * (eigenvalues < floor)[..., None, :], vectors.mT)
-            valid &= eigenvalues[..., :1, None] > -(floor**0.5)
+            valid &= eigenvalues.min(-1)[..., None, None] > -(floor**0.5)
             # Unlike that of an eigendecomposition, this derivative survives equal eigenvalues.
-            inverse = xp.linalg.inv(xp.where(valid, unit + null, identity)) - null
+            invert = definite_inverse if native.wanted() and xp is not np else xp.linalg.inv
+            inverse = invert(xp.where(valid, unit + null, identity)) - null
             scale = xp.where(empty, 0, scale)
             finite = scale[..., :, None] * (0.5 * (inverse + inverse.mT)) * scale[..., None, :]
             blind = xp.where(valid, scale[..., None] * null, 0)
@@ -93,6 +103,8 @@ class Spread(NamedTuple):
     @property
     def stderr(self) -> Float[AnyArray, "... n"]:
         xp = namespace(*self)
+        if xp is np and not np.count_nonzero(self.blind):
+            return np.sqrt(abs(diagonal(self.finite)))
         return xp.where(self.unconstrained, np.inf, square_root(abs(diagonal(self.finite))))
 
     @property

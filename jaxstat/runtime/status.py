@@ -7,10 +7,10 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 
 from jaxstat.runtime.arrays import AnyArray, is_traced
+from jaxstat.runtime.module import Module
 
 
 class Status(enum.IntFlag):
@@ -52,7 +52,7 @@ class InferenceError(RuntimeError):
         self.result = result
 
 
-class Result(eqx.Module):
+class Result(Module):
     """The base of every result: a status code, which is an array so that batches carry one each."""
 
     code: AnyArray

@@ -12,15 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstat.runtime.devices import on_cpu, workers
-from jaxstat.runtime.graph import Graph, Operation, evaluate
+from jaxstat.runtime import native
+from jaxstat.runtime.devices import on_cpu
+from jaxstat.runtime.graph import ELEMENTWISE, Graph, Operation, evaluate
 
-_FEWEST_ROWS, _BLOCK_NUMBERS, _MOST_LOOPS = 2**15, 2**16, 4
-_ELEMENTWISE = frozenset(
-    """abs add add_any and atan atan2 convert_element_type copy cos digamma div eq erf erfc exp
-    expm1 floor ge gt integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not
-    or polygamma pow rsqrt select_n sign sin sqrt square stop_gradient sub tan tanh""".split()
-)
+FEWEST_ROWS, _BLOCK_NUMBERS, _MOST_ROWS = 2**14, 2**16, 2**13
 _REARRANGING = frozenset(["broadcast_in_dim", "squeeze", "transpose"])
 _SHAPES = "shape", "new_sizes", "limit_indices"
 
@@ -40,17 +36,20 @@ def evaluate_in_blocks(
     """`evaluate`; in blocks, if the rows are many and meet only in sums."""
     shapes = [graph.shape(slot).shape for op in operations for slot in op.reads + op.writes]
     rows = max((length for shape in shapes for length in shape), default=0)
-    plan = on_cpu() and rows >= _FEWEST_ROWS and _plan(graph, operations, rows, outputs)
+    plan = on_cpu() and rows >= FEWEST_ROWS and _plan(graph, operations, rows, outputs)
+    # XLA takes these for cheap, and would work them out again for each column of a Hessian.
+    stored = {op.writes[0] for op in operations if op.equation.primitive.name in ("sin", "cos")}
     if not plan:
-        evaluate(operations, values)
+        evaluate(
+            map(native.by_vectors, operations) if native.wanted() else operations, values, stored
+        )
         return
     evaluate(plan.before, values)
     made = {slot for operation in plan.inside for slot in operation.writes}
     given = {slot for operation in plan.inside for slot in operation.reads} - made
     width = max(math.prod(shape) // rows for shape in shapes if rows in shape)
-    loops = min(workers(), _MOST_LOOPS)
-    each = math.ceil(rows / loops / min(max(_BLOCK_NUMBERS // width, 512), 8192))
-    size = rows // (loops * each)
+    count = math.ceil(rows / min(max(_BLOCK_NUMBERS // width, 512), _MOST_ROWS))
+    size = rows // count
 
     def block(start: Any, length: int) -> list[Any]:
         local = {slot: values[slot] for slot in given}
@@ -59,18 +58,17 @@ def evaluate_in_blocks(
                 local[slot] = lax.dynamic_slice_in_dim(
                     values[slot], start, length, shape.index(rows), allow_negative_indices=False
                 )
-        evaluate((_resized(operation, rows, length) for operation in plan.inside), local)
+        evaluate((_resized(operation, rows, length) for operation in plan.inside), local, stored)
         return [local[slot] for slot in plan.sums]
 
     def add(i: Any, totals: list[Any]) -> list[Any]:
         return jax.tree.map(jnp.add, totals, block(i * size, size))
 
     zeros = [jnp.zeros_like(graph.shape(slot)) for slot in plan.sums]
-    # XLA runs loops that do not depend on each other side by side.
-    parts = [lax.fori_loop(i * each, (i + 1) * each, add, zeros) for i in range(loops)]
-    if left := rows % (loops * each):
-        parts.append(block(rows - left, left))
-    values.update(zip(plan.sums, map(sum, zip(*parts, strict=True)), strict=True))
+    totals = lax.fori_loop(0, count, add, zeros)
+    if left := rows % count:
+        totals = jax.tree.map(jnp.add, totals, block(rows - left, left))
+    values.update(zip(plan.sums, totals, strict=True))
     evaluate(plan.after, values)
 
 
@@ -105,7 +103,7 @@ def _by_rows(operation: Operation, reads: list[Any], writes: list[Any], rows: in
     counts = [shape.count(rows) for shape in reads + writes]
     if max(counts) != 1 or len(writes) != 1:
         return False
-    if name in _ELEMENTWISE or name in _REARRANGING or name == "reduce_sum":
+    if name in ELEMENTWISE or name in _REARRANGING or name == "reduce_sum":
         return True
     if name == "dot_general":
         return counts[-1] == 1 or counts == [1, 1, 0]
@@ -115,6 +113,8 @@ def _by_rows(operation: Operation, reads: list[Any], writes: list[Any], rows: in
     if name == "reshape":
         same = math.prod(reads[0][:axis]) == math.prod(writes[0][:final])
         return same and parameters["dimensions"] is None
+    if name == "pad":
+        return axis == final and parameters["padding_config"][axis] == (0, 0, 0)
     if name == "slice":
         return axis == final and parameters["limit_indices"].count(rows) == 1
     return name in ("reduce_max", "reduce_min", "reduce_and", "reduce_or")
