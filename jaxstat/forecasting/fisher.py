@@ -377,7 +377,8 @@ def _needed(growth: AnyArray, prior: AnyArray, wanted: AnyArray, entry: int) -> 
             return (weights / (xp.exp(log_n)[..., None] * learned + 1 - learned)).sum(-1)
 
         low = xp.full(np.broadcast_shapes(wanted.shape, weights.shape[:-1]), -64, growth.dtype)
-        enough, hopeless = variance(low) <= wanted, ~(variance(-low) < wanted)
+        enough = Spread.of(prior).stderr[..., entry] ** 2 <= wanted
+        hopeless = ~(variance(-low) < wanted)
         for power in range(6, -46, -1):
             low = xp.where(variance(low + 2.0**power) > wanted, low + 2.0**power, low)
         n = xp.where(enough, 0, xp.exp(low) * unit[..., 0, 0])

@@ -82,7 +82,7 @@ def cone_step(gradient: AnyArray, matrix: Square, fixed: Mask, sides: AnyArray) 
     xp = namespace(gradient, matrix, sides)
 
     def solved(held: Mask) -> tuple[Any, ...]:
-        spread = Spread.of(restricted(matrix, ~held))
+        spread = Spread.among(matrix, ~held)
         step = -times(spread.finite, xp.where(held, 0, gradient))
         wrong = sides * xp.where(held, gradient + times(matrix, step), step) < 0
         return held, step, wrong & ~fixed, spread

@@ -14,6 +14,8 @@ from jaxstat.runtime.arrays import select
 from jaxstat.runtime.status import Status, flag
 
 _MOST_STEPS, _MOST_GROWTHS = 120, 24
+# One more step from a residual below this is the root.
+_CLOSE = 1e-4
 
 
 class Probe(NamedTuple):
@@ -54,10 +56,15 @@ class _Search(NamedTuple):
 
 
 def cross(
-    probe: Callable[[Scalar, Probe], Probe], found: Any, guess: Scalar, limit: Scalar
+    probe: Callable[[Scalar, Probe], Probe],
+    found: Any,
+    guess: Scalar,
+    limit: Scalar,
+    close: float = _CLOSE,
 ) -> Crossing:
     """Newton's method from ``guess``, kept within what is known to bracket the root."""
-    close = max(1e-4, 10 * float(np.finfo(guess.dtype).eps) ** 0.5)
+    epsilon = float(np.finfo(guess.dtype).eps)
+    close = max(close, 10 * epsilon**0.5)
 
     def advance(search: _Search) -> _Search:
         t, new = search.distance, probe(search.distance, search.last)
@@ -75,7 +82,7 @@ def cross(
         is_root = (abs(new.residual) < close) & (new.error < close**1.5) & (newton <= limit)
         growths = search.growths + (~usable & (outside == np.inf))
         open_ended = (inside >= limit) | (growths > _MOST_GROWTHS)
-        collapsed = outside - inside <= close**2.5 * jnp.maximum(inside, 1e-6 * guess)
+        collapsed = outside - inside <= max(1e-10, 4 * epsilon) * jnp.maximum(inside, 1e-6 * guess)
         going = ~(is_root | open_ended | collapsed) & (search.steps < _MOST_STEPS)
         at_limit = open_ended | (collapsed & (outside >= limit))
         # The solutions that count are the last, and the one that marks the outside.
@@ -106,7 +113,7 @@ def cross(
     return Crossing(end.distance, end.is_root, end.code, end.last.found)
 
 
-def rise(profile: Profile, direction: Values, fall: Scalar) -> Crossing:
+def rise(profile: Profile, direction: Values, fall: Scalar, close: float = _CLOSE) -> Crossing:
     """How many times ``direction`` the quantities move before the cost has risen by ``fall``."""
     top, root = profile.top, jnp.sqrt(2 * fall)
     noise = rounding(top.value)
@@ -126,5 +133,5 @@ def rise(profile: Profile, direction: Values, fall: Scalar) -> Crossing:
 
     endless = (profile.own(profile.fit.escaping, 0) * direction > 0).all()
     limit = profile.room(direction)
-    crossing = cross(probe, top, root, jnp.where(endless, 0, limit))
+    crossing = cross(probe, top, root, jnp.where(endless, 0, limit), close)
     return crossing._replace(distance=jnp.where(endless, limit, crossing.distance))

@@ -56,12 +56,12 @@ class _Null(NamedTuple):
     inward: Array
     sides: Values
     crowded: Array
-    gradient: Array | None
+    gradient: Array
     hessian: Array | None
 
 
-def _fit_null(anchor: Anchor, quantity: Quantity, target: Values, question: Static) -> _Null:
-    fit, (method, _, information) = anchor.surroundings(), question.value
+def _fit_null(anchor: Anchor, quantity: Quantity, target: Values, curved: Static) -> _Null:
+    fit = anchor.surroundings()
     profile = fit.profile(quantity)
     periods = profile.own(fit.periods, 0)
     target += periods * jnp.round((profile.centre - target) / jnp.where(periods > 0, periods, 1))
@@ -90,8 +90,8 @@ def _fit_null(anchor: Anchor, quantity: Quantity, target: Values, question: Stat
         inward,
         sides,
         crowded,
-        fit.objective.gradient(z)[1] if method == "score" else None,
-        dense_hessian(fit.objective, z) if information == "observed" else None,
+        fit.objective.gradient(z)[1],
+        dense_hessian(fit.objective, z) if curved.value else None,
     )
 
 
@@ -99,7 +99,9 @@ def _measure(
     optimum: Optimum, quantity: Quantity, target: Values, question: Question, simulation: Simulation
 ) -> tuple[AnyArray, AnyArray, AnyArray, _Null]:
     """The statistic, the sign of the first quantity's departure, the flags, and the null's fit."""
-    null = run(_fit_null, Anchor.of(optimum), quantity, target, Static(question))
+    null = run(
+        _fit_null, Anchor.of(optimum), quantity, target, Static(question.information == "observed")
+    )
     xp, top = namespace(null.offset), optimum.solution.stop.value
     sign, own = xp.sign(null.offset[0]), doubts(null.fit.code, top)
     if question.method == "likelihood_ratio":

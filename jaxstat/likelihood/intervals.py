@@ -47,7 +47,8 @@ def _ends(anchor: Anchor, quantity: Quantity, fall: Scalar, brief: Static) -> li
         entry = jax.lax.dynamic_slice_in_dim(quantity.entries, lane % count, 1)
         profile = fit.profile(quantity._replace(entries=entry))
         direction = jnp.where(lane < count, -1, 1) * profile.widths
-        crossing = rise(profile, direction, fall)
+        # Derivatives are taken where the last probe was, so for them that must be at the root.
+        crossing = rise(profile, direction, fall, *(() if brief.value else (1e-6,)))
         low, high = profile.own(fit.box.low, -np.inf), profile.own(fit.box.high, np.inf)
         value = profile.centre + crossing.distance * direction
         # Exactly the bound, where that is what ends it.

@@ -213,9 +213,9 @@ def _along(optimum: Optimum, quantity: Quantity, grid: Array) -> tuple[Array, ..
     def step(near: Any, signal: Scalar) -> tuple[Any, tuple[Array, ...]]:
         found = profile.at(signal[None], near, 1e-5)
         q = jnp.where(signal > profile.centre[0], 2 * (found.value - profile.fit.value), 0)
-        code = doubts(found.code, found.value) & ~np.int32(Status.NOT_FINITE)
+        code = doubts(found.code, profile.fit.value) & ~np.int32(Status.NOT_FINITE)
         following = jax.tree.map(lambda *x: jnp.where(found.value < np.inf, *x), found, near)
-        return following, (jnp.maximum(q, 0), found.position, jnp.where(q < np.inf, code, 0))
+        return following, (jnp.maximum(q, 0), found.position, code)
 
     return jax.lax.scan(step, profile.top, grid)[1]
 

@@ -165,7 +165,7 @@ def _finish(programs: Programs, objective: Objective, box: Box, start: Start) ->
     measured, jacobian = ~stop.held, report.get("jacobian")
     if stop.spread is None and len(z) <= MOST_ERRORS:
         hessian = dense_hessian(objective, z)
-        spread = spread_of(hessian, measured).without(stop.escaping != 0)
+        spread = Spread.among(hessian, measured).without(stop.escaping != 0)
         stop = stop._replace(hessian=hessian, spread=spread)
     if stop.spread is not None:
         stop, measured = _judge(stop, box, jacobian)
@@ -184,12 +184,6 @@ def _finish(programs: Programs, objective: Objective, box: Box, start: Start) ->
     )
 
 
-def spread_of(matrix: Square, measured: Mask) -> Spread:
-    """The inverse for these coordinates, the others being held."""
-    spread = Spread.of(restricted(matrix, measured))
-    return spread._replace(finite=restricted(spread.finite, measured, 0))
-
-
 def _judge(stop: Stop, box: Box, jacobian: Square | None) -> tuple[Stop, Mask]:
     """Check the precision, and give errors to what is on a bound if the curvature has any."""
     spread, hessian, code, z = stop.spread, stop.hessian, stop.code, stop.position
@@ -201,7 +195,9 @@ def _judge(stop: Stop, box: Box, jacobian: Square | None) -> tuple[Stop, Mask]:
     epsilon, variances = float(np.finfo(z.dtype).eps), diagonal(spread.finite)
     coarse = (epsilon * z) ** 2 > 0.01 * variances
     coarse |= epsilon * variances * diagonal(hessian) > 1e-3
-    code |= flag((code == 0) & (coarse & ~stop.held).any(), Status.LOW_PRECISION)
+    code |= flag(
+        (code == 0) & (coarse & ~stop.held & ~spread.unconstrained).any(), Status.LOW_PRECISION
+    )
 
     def unbound() -> tuple[Spread, Mask]:
         inverse = definite_inverse(restricted(hessian, ~box.fixed))
@@ -251,7 +247,7 @@ def other_errors(optimum: Optimum, simulation: Simulation) -> Spread | None:
     if kind == "expected":
         matrix = flat.staged(expected, Static(optimum.settings.goal), z, simulation)
         unknown = (~solution.measured & ~solution.box.fixed) | (solution.stop.escaping != 0)
-        return spread_of(matrix, solution.measured).without(unknown)
+        return Spread.among(matrix, solution.measured).without(unknown)
     scatter = restricted(
         flat.staged(_scatter, Static(optimum.settings.goal), z), solution.measured, 0
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -11,13 +11,12 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, PyTree
 
-from jaxstat.optimize.minimizer import Minimizer
+from jaxstat.optimize.minimizer import Minimizer, arguments
 from jaxstat.optimize.minimum import Minimum, Stop
 from jaxstat.optimize.newton import Newton
 from jaxstat.optimize.objective import Box, Objective, Square, Start, Vector
-from jaxstat.runtime.arrays import whole_number
+from jaxstat.runtime.arrays import Packed, whole_number
 from jaxstat.runtime.calls import staged
-from jaxstat.runtime.linalg import restricted
 from jaxstat.runtime.precision import matmul
 from jaxstat.runtime.spread import Spread
 
@@ -82,21 +81,22 @@ class LevenbergMarquardt(Minimizer):
     ) -> LeastSquares:
         """As `Minimizer.minimize`, but ``cost`` returns the residuals."""
 
-        def residuals(x: Vector) -> Array:
-            return jnp.ravel(cost(x, *(() if data is None else (data,))))
+        def residuals(*point: Any) -> Array:
+            return jnp.ravel(cost(*point))
 
-        def gram(x: Vector) -> Square:
-            jacobian = jax.jacfwd(residuals)(x)
+        def gram(*point: Any) -> Square:
+            jacobian = jax.jacfwd(residuals)(*point)
             return matmul(jacobian.T, jacobian)
 
-        def errors(x: Vector, held: Array) -> tuple[Square, Vector]:
-            r, spread = residuals(x), Spread.of(restricted(gram(x), ~held))
-            spare = len(r) - jnp.sum(~held)
+        def errors(x: Vector, held: Array, given: Packed) -> tuple[Square, Vector]:
+            r, matrix = (function(x, *given.unpack()) for function in (residuals, gram))
+            spare, spread = len(r) - jnp.sum(~held), Spread.among(matrix, ~held)
             variance = jnp.where(spare > 0, jnp.sum(r**2) / jnp.maximum(spare, 1), np.nan)
-            spread = spread._replace(finite=variance * restricted(spread.finite, ~held, 0))
+            spread = spread._replace(finite=variance * spread.finite)
             return spread.covariance, spread.stderr
 
+        given = arguments(data)
         stop = self._stop(
-            lambda x: 0.5 * jnp.sum(residuals(x) ** 2), start, low, high, scoring=gram
+            lambda *x: 0.5 * jnp.sum(residuals(*x) ** 2), given, start, low, high, gram
         )
-        return LeastSquares(*self._fields(stop), *staged(errors, stop.position, stop.held))
+        return LeastSquares(*self._fields(stop), *staged(errors, stop.position, stop.held, given))

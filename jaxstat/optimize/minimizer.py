@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, PyTree
@@ -16,7 +15,6 @@ from jaxstat.optimize.minimum import Minimum, Stop, differentiable
 from jaxstat.optimize.objective import (
     MOST_DENSE,
     Box,
-    Cost,
     Objective,
     Start,
     TracedCost,
@@ -25,7 +23,7 @@ from jaxstat.optimize.objective import (
     hessian_product,
     value_and_gradient,
 )
-from jaxstat.runtime.arrays import as_float, is_eager, is_traced, namespace
+from jaxstat.runtime.arrays import Packed, as_float, is_eager, is_traced, namespace
 from jaxstat.runtime.calls import run
 from jaxstat.runtime.module import Module
 from jaxstat.runtime.precision import float_dtype
@@ -65,48 +63,37 @@ class Minimizer(Module):
         This works under ``jit``, ``vmap`` and ``grad``. It never raises for a bad value of the
         cost: read ``ok`` and ``status``.
         """
-        given = () if data is None else (data,)
-        stop = self._stop(lambda x: cost(x, *given), start, low, high, self._part(cost, data))
-        return Minimum(*self._fields(stop))
-
-    def _part(self, cost: Callable[..., Array], data: PyTree) -> tuple[Any, int]:
-        """The cost as estimated from some rows of the data, and how many rows there are."""
-        if self.rows_at_once is None:
-            return None, 0
-        lengths = {np.shape(leaf)[:1] for leaf in jax.tree.leaves(data)}
-        if len(lengths) != 1 or () in lengths:
-            raise ValueError(
-                "Minibatches need data=, whose arrays all have the same number of rows, and a "
-                "cost(x, data) that is a sum over those rows."
-            )
-        (rows,) = lengths.pop()
-
-        def part(x: Vector, chosen: Array) -> Array:
-            some = jax.tree.map(lambda leaf: jnp.asarray(leaf)[chosen], data)
-            return cost(x, some) * (rows / len(chosen))
-
-        return part, rows
+        given = arguments(data)
+        return Minimum(*self._fields(self._stop(cost, given, start, low, high)))
 
     def _stop(
         self,
-        cost: Cost,
+        cost: Callable[..., Array],
+        given: Packed,
         start: ArrayLike,
         low: ArrayLike,
         high: ArrayLike,
-        part: tuple[Any, int] = (None, 0),
-        scoring: Callable[[Vector], Array] | None = None,
+        scoring: Callable[..., Array] | None = None,
     ) -> Stop:
-        x, box = read_box(start, low, high)
+        """``cost`` and ``scoring`` take a point, and then what is ``given``."""
+        (x, box), rows = read_box(start, low, high), _rows(given) if self.rows_at_once else 0
+
+        def part(given: Packed, x: Vector, chosen: Array) -> Array:
+            some = jax.tree.map(lambda leaf: leaf[chosen], given)
+            return cost(x, *some.unpack()) * (rows / len(chosen))
+
         traced = self.traced(
-            lambda function, *like: Program(lambda _, *x: function(None, *x), None, *like),
-            lambda _, x: cost(x),
+            lambda function, *like: Program(function, given, *like),
+            lambda given, x: cost(x, *given.unpack()),
             len(x),
-            scoring and (lambda _, x: scoring(x)),
-            part[0] and (lambda _, *x: part[0](*x)),
-            part[1],
+            scoring and (lambda given, x: scoring(x, *given.unpack())),
+            part,
+            rows,
         )
         stop = run(_solve, self, traced, box, x)
-        return stop if is_eager() else differentiable(stop, cost, box, ~stop.held)
+        if is_eager():
+            return stop
+        return differentiable(stop, lambda x: cost(x, *given.unpack()), box, ~stop.held)
 
     def _fields(self, stop: Stop) -> tuple[Any, ...]:
         inverse = stop.spread and stop.spread.covariance
@@ -149,6 +136,22 @@ class Minimizer(Module):
             program(minibatch, x, chosen) if chosen.size else None,
             rows,
         )
+
+
+def arguments(data: PyTree) -> Packed:
+    """What a cost takes after the point. Floats become arrays, so new values compile nothing."""
+    data = jax.tree.map(lambda leaf: as_float(leaf) if isinstance(leaf, float) else leaf, data)
+    return Packed(() if data is None else (data,))
+
+
+def _rows(given: Packed) -> int:
+    lengths = {array.shape[:1] for array in given.arrays}
+    if len(lengths) != 1 or () in lengths:
+        raise ValueError(
+            "Minibatches need data=, whose arrays all have the same number of rows, and a "
+            "cost(x, data) that is a sum over those rows."
+        )
+    return lengths.pop()[0]
 
 
 def read_box(point: ArrayLike, low: ArrayLike, high: ArrayLike) -> tuple[Vector, Box]:

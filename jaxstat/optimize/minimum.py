@@ -19,7 +19,7 @@ from jaxstat.optimize.objective import (
     value_and_gradient,
 )
 from jaxstat.runtime.arrays import is_traced
-from jaxstat.runtime.linalg import diagonal, restricted
+from jaxstat.runtime.linalg import diagonal
 from jaxstat.runtime.spread import Spread
 from jaxstat.runtime.status import Result, Status
 from jaxstat.runtime.table import MOST_ROWS, Table, Tabulated
@@ -130,8 +130,8 @@ def differentiable(stop: Stop, cost: Cost, box: Box, measured: Mask) -> Stop:
 
     def again() -> Any:
         found = derivatives(cost, position)
-        finite = Spread.of(restricted(found["hessian"], measured)).finite
-        return found["value"], found["gradient"], found["hessian"], restricted(finite, measured, 0)
+        finite = Spread.among(found["hessian"], measured).finite
+        return found["value"], found["gradient"], found["hessian"], finite
 
     given = stop.value, stop.gradient, stop.hessian, stop.spread.finite
     value, gradient, hessian, finite = known(given, again)

@@ -248,8 +248,13 @@ class _Run(NamedTuple):
         tiny = here.rounding + tolerance * (epsilon if self.strict else 1)
         left = jnp.where(positive & inside, decrement, found.decrement)
         idle = (left <= tiny) & ~found.saddle
-        lingering = jnp.where(idle, state.lingering + jnp.where(positive, 1, 3), 0)
-        stops = found.stalled | (lingering >= _LINGERING_STEPS)
+        # A remembered curvature can make a slope look like nothing.
+        forgets = (
+            searches & (idle | found.stalled) & (here.curvatures > 1e3 * abs(curvatures)).any()
+        )
+        here = here._replace(curvatures=jnp.where(forgets, abs(curvatures), here.curvatures))
+        lingering = jnp.where(idle & ~forgets, state.lingering + jnp.where(positive, 1, 3), 0)
+        stops = (found.stalled & ~forgets) | (lingering >= _LINGERING_STEPS)
         acceptable = left <= jnp.maximum(ACCEPTABLE * size, tolerance) + noise
         stationary = stops & acceptable & ~found.saddle & begun
         converged |= stationary & positive & ~gone & ((change < 0.2) | (not self.strict))

@@ -78,6 +78,7 @@ def search(cost: Cost, box: Box, here: Quadratic, radius: Scalar, shy: Array) ->
     floor = least_eigenvalue(x.dtype)
     unit = here.matrix / metric[:, None] / metric[None]
     slope = jnp.linalg.norm(jnp.where(here.held, 0, here.gradient / metric))
+    outward = jnp.where(x <= box.low, -1.0, jnp.where(x >= box.high, 1.0, 0))
 
     def attempt(trial: _Trial) -> _Trial:
         free, radius = ~(here.held | trial.pinned), trial.found.radius
@@ -91,7 +92,10 @@ def search(cost: Cost, box: Box, here: Quadratic, radius: Scalar, shy: Array) ->
         push = jnp.where(
             saddle & (eigenvalues == eigenvalues.min()), stiffness * jnp.minimum(radius, 1), 0
         )
-        pull = jnp.where(abs(pull) < push, jnp.copysign(push, pull), pull)
+        way = times(vectors.T, outward)
+        pull = jnp.where(
+            abs(pull) < push, jnp.where(pull + 0.1 * push * way < 0, -push, push), pull
+        )
 
         damping = _damping(pull, stiffness, radius)
         step = (
@@ -110,6 +114,7 @@ def search(cost: Cost, box: Box, here: Quadratic, radius: Scalar, shy: Array) ->
         good = (here.value - value >= ENOUGH * promise - here.rounding) & ~undefined & ~again
         good &= ~invisible | ((damping == 0) & (promise >= -here.rounding))
         stalled = ~good & ~again & invisible & ~(trial.shift != 0).any()
+        stalled |= good & trial.found.saddle & (ends == x).all()
         stalled |= ~good & (trial.count >= _MOST_TRIALS + len(x))
         turns_shy = undefined & ~again & (trial.shift != 0).any() & ~trial.shy
         length = jnp.fmin(jnp.linalg.norm((ends - x) * metric), radius)

@@ -151,8 +151,6 @@ class Packed:
         moving: which leaves count as arrays.
     """
 
-    __slots__ = "arrays", "others", "structure"
-
     def __init__(self, tree: PyTree, moving: Callable[[Any], bool] = eqx.is_array):
         leaves, self.structure = jax.tree.flatten(tree)
         self.arrays: list[AnyArray] = []

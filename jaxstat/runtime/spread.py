@@ -67,6 +67,12 @@ class Spread(NamedTuple):
             return cls(xp.where(valid, finite, np.nan), blind, scale).without(empty)
 
     @classmethod
+    def among(cls, information: Square, moving: Bool[AnyArray, "... n"]) -> "Spread":
+        """For these coordinates, the others being known exactly."""
+        spread = cls.of(restricted(information, moving))
+        return spread._replace(finite=restricted(spread.finite, moving, 0))
+
+    @classmethod
     def regular(cls, covariance: Square) -> "Spread":
         xp = namespace(covariance)
         return cls(covariance, xp.zeros_like(covariance), xp.zeros_like(covariance[..., 0]))
