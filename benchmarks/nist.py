@@ -12,11 +12,9 @@ from tabulate import tabulate
 
 import jaxstat as js
 from benchmarks.problems import data_directory
+from benchmarks.regression import digits
 from jaxstat import dist
 
-NAMES = """Misra1a Chwirut2 Chwirut1 Lanczos3 Gauss1 Gauss2 DanWood Misra1b Kirby2 Hahn1 Nelson
-MGH17 Lanczos1 Lanczos2 Gauss3 Misra1c Misra1d Roszman1 ENSO MGH09 Thurber BoxBOD Rat42 MGH10
-Eckerle4 Rat43 Bennett5""".split()
 FUNCTIONS = {name: getattr(jnp, name) for name in ("exp", "sin", "cos", "arctan", "pi")}
 
 
@@ -48,12 +46,6 @@ def load(name: str) -> Problem:
     )
 
 
-def digits(found: np.ndarray, certified: np.ndarray) -> float:
-    """The fewest correct digits, of 15. Errors are relative, or absolute where the value is 0."""
-    errors = np.abs(found - certified) / np.where(certified == 0, 1, np.abs(certified))
-    return float(-np.log10(np.clip(np.nan_to_num(errors, nan=1).max(), 1e-15, 1))) + 0.0
-
-
 def least_squares(problem: Problem, start: np.ndarray):
     found = js.optimize.LevenbergMarquardt().minimize(lambda b: problem.curve(b) - problem.y, start)
     return found.position, found.stderr, found.ok
@@ -74,7 +66,8 @@ METHODS = {"Levenberg-Marquardt": least_squares, "js.fit": default_fit}
 
 def main() -> None:
     rows = []
-    for name in sys.argv[1:] or NAMES:
+    names = sorted(path.stem for path in (data_directory() / "nist" / "nonlinear").iterdir())
+    for name in sys.argv[1:] or names:
         problem, cells = load(name), []
         for method in METHODS.values():
             for start in problem.starts:

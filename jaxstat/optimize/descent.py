@@ -119,10 +119,7 @@ class Descent(Minimizer):
 
         zero = jnp.int32(0)
         walk = _Walk(_Point(x, *objective.gradient(x)), x, optimizer.init(x), 1 + 0 * x[0], zero)
-        shapes = jax.eval_shape(lambda: self._judge(objective, box, walk))
-        return jax.lax.while_loop(going, stage, (walk, jax.tree.map(jnp.zeros_like, shapes), zero))[
-            1
-        ]
+        return jax.lax.while_loop(going, stage, (walk, Stop.empty(x), zero))[1]
 
     def _sweep(
         self, objective: Objective, box: Box, optimizer: Any, scale: Vector, count: int, walk: _Walk

@@ -13,12 +13,14 @@ from jaxtyping import Array, PyTree
 
 from jaxstat.optimize.minimizer import Minimizer, arguments
 from jaxstat.optimize.minimum import Minimum, Stop
-from jaxstat.optimize.newton import Newton
+from jaxstat.optimize.newton import MEMORY, Newton
 from jaxstat.optimize.objective import Box, Objective, Square, Start, Vector
-from jaxstat.runtime.arrays import Packed, whole_number
+from jaxstat.runtime.arrays import Packed, select, whole_number
 from jaxstat.runtime.calls import staged
 from jaxstat.runtime.precision import matmul
 from jaxstat.runtime.spread import Spread
+
+_LONG_MEMORY = 0.95
 
 
 class LeastSquares(Minimum):
@@ -60,16 +62,31 @@ class LevenbergMarquardt(Minimizer):
         def either(x: Vector, scoring: Array) -> list[Array]:
             return jax.lax.cond(scoring, objective.scoring, objective.hessian, x)
 
-        def stage(start: Start, scoring: Array) -> tuple[Start, Stop]:
-            chosen = objective._replace(hessian=lambda x: either(x, scoring))
-            resting = scoring & jnp.isin(jnp.arange(len(box.low)), np.array(objective.resting, int))
-            stop = newton.solve(
-                chosen, box.pinned(resting, start.position), start, approach=scoring
-            )
-            return Start(stop.position, stop.position), stop
+        resting = (
+            np.isin(np.arange(len(box.low)), objective.resting) if objective.resting else False
+        )
+        first = Start(*map(box.clip, start))
 
-        stops = jax.lax.scan(stage, Start(*map(box.clip, start)), jnp.arange(2) == 0)[1]
-        return jax.tree.map(lambda x: x[-1], stops)._replace(steps=stops.steps.sum(dtype=np.int32))
+        def stage(state: tuple[Array, Stop, Stop]) -> tuple[Array, Stop, Stop]:
+            """Gauss-Newton, then Newton; and, if they fail, both again with a longer memory."""
+            count, last, best = state
+            scoring = count % 2 == 0
+            begin = select(scoring, first, Start(last.position, first.position))
+            stop = newton.solve(
+                objective._replace(hessian=lambda x: either(x, scoring)),
+                box.pinned(scoring & resting, begin.position),
+                begin,
+                approach=scoring * jnp.where(count == 0, MEMORY, _LONG_MEMORY),
+            )
+            stop = stop._replace(steps=stop.steps + last.steps)
+            better = (count == 1) | (~scoring & (stop.value < best.value))
+            return count + 1, stop, select(better, stop, best)
+
+        def going(state: tuple[Array, Stop, Stop]) -> Array:
+            return (state[0] < 2) | ((state[0] < 4) & (state[2].code != 0))
+
+        empty = Stop.empty(first.position)
+        return jax.lax.while_loop(going, stage, (jnp.int32(0), empty, empty))[2]
 
     def minimize(
         self,

@@ -51,6 +51,14 @@ class Stop(NamedTuple):
     hessian: Square | None
     spread: Spread | None
 
+    @classmethod
+    def empty(cls, x: Vector) -> "Stop":
+        """Zeros, to begin a loop with."""
+        zeros, zero, count = jnp.zeros_like(x), jnp.zeros((), x.dtype), jnp.int32(0)
+        square = jnp.zeros(2 * x.shape, x.dtype) if len(x) <= MOST_DENSE else None
+        spread = None if square is None else Spread.regular(square)
+        return cls(count, zeros, zero, zeros, zero, zeros != 0, zeros, count, square, spread)
+
 
 class Minimum(Tabulated, Result):
     """Where a minimiser stopped.

@@ -24,7 +24,7 @@ ACCEPTABLE = 1e-6
 _SETTLED = 1e-7
 # The share of a curvature that the next step's metric remembers. A parameter that has run to where
 # the cost no longer feels it would otherwise be free to run further.
-_MEMORY = 0.5
+MEMORY = 0.5
 _FADING_STEPS, _LINGERING_STEPS = 3, 8
 
 
@@ -62,19 +62,19 @@ class Newton(Minimizer):
         return self.hessian == "differences"
 
     def solve(
-        self, objective: Objective, box: Box, start: Start, reach: Any = None, approach: Any = False
+        self, objective: Objective, box: Box, start: Start, reach: Any = None, approach: Any = None
     ) -> Stop:
         """The pure core.
 
         Args:
             reach: give up at once if the first decrement is above this.
-            approach: begin with a step no longer than the start is, and end once the curvature is
-                roughly steady, for another run to go on from.
+            approach: if it is above 0, this is the metric's memory; the first step is no longer
+                than the start is; and the run ends once the curvature is roughly steady.
         """
         if objective.hessian is None:
             return conjugate.solve(objective, box, start, self.tolerance, self.max_steps, reach)
         run = _Run(
-            objective, box, start, self.tolerance, self.max_steps, True, None, reach, approach
+            objective, box, start, self.tolerance, self.max_steps, reach=reach, approach=approach
         )
         return run.conclude(run.iterate())
 
@@ -131,19 +131,32 @@ class _Run(NamedTuple):
     strict: bool = True
     matrix: Square | None = None
     reach: Any = None
-    approach: Any = False
+    approach: Any = None
 
     def iterate(self) -> _State:
         x = self.box.clip(self.start.position)
         unknown, zero, no = jnp.full((), np.inf, x.dtype), jnp.int32(0), jnp.bool(False)
         matrix = jnp.zeros(2 * x.shape, x.dtype) if self.matrix is None else self.matrix
-        here = Quadratic(
-            x, unknown, jnp.zeros_like(x), matrix, self.box.fixed, jnp.zeros_like(x), unknown
-        )
+        zeros, nothing = jnp.zeros_like(x), jnp.zeros((), x.dtype)
         state = _State(
-            here, matrix * np.nan, jnp.zeros_like(x), unknown, unknown, x, unknown, 0 * x[0],
-            jnp.zeros_like(x), zero, zero, zero, no, no | (self.matrix is None), no, no, ~no,
-        )  # fmt: skip
+            here=Quadratic(x, unknown, zeros, matrix, self.box.fixed, zeros, nothing, nothing),
+            inverse=matrix * np.nan,
+            step=zeros,
+            decrement=unknown,
+            change=unknown,
+            trial=x,
+            radius=unknown,
+            size=nothing,
+            escaping=zeros,
+            fading=zero,
+            lingering=zero,
+            steps=zero,
+            full=no,
+            exact=no | (self.matrix is None),
+            converged=no,
+            stationary=no,
+            going=~no,
+        )
         return jax.lax.while_loop(lambda state: state.going, self.advance, state)
 
     def evaluate(self, state: _State) -> list[Array]:
@@ -179,14 +192,13 @@ class _Run(NamedTuple):
         good = finite & (good | (level & (abs(fall) + promise < ACCEPTABLE * state.size)))
         size = jnp.where(finite, jnp.maximum(state.size, jnp.minimum(abs(value), 1)), state.size)
         tolerance = self.tolerance * (size if self.strict else 1)
-        # The rounding of the position, in widths of the cost.
-        blur = epsilon**2 * jnp.sum(abs(diagonal(matrix)) * state.trial**2)
-        noise = 16 * (epsilon * abs(value) + blur)
-        rounding = noise + 4 * jnp.sqrt(blur * abs(value))
+        approaches = self.approach is not None and self.approach > 0
+        memory = MEMORY if self.approach is None else jnp.maximum(self.approach, MEMORY)
         held = box.holds(state.trial, gradient, diagonal(matrix), 1e-10 * size)
-        recent = jnp.maximum(abs(diagonal(matrix)), _MEMORY * old.curvatures)
-        new = Quadratic(state.trial, value, gradient, matrix, held, recent, rounding)
+        recent = jnp.maximum(abs(diagonal(matrix)), memory * old.curvatures)
+        new = Quadratic.of(state.trial, value, gradient, matrix, held, recent)
         here = select(good, new, old)
+        noise = here.noise
         length = jnp.sqrt(jnp.sum(old.curvatures * moved**2))
         radius = jnp.where(
             good & (fall > 0.6 * promise - old.rounding),
@@ -196,9 +208,9 @@ class _Run(NamedTuple):
             ),
         )
         radius = jnp.where(length > 0, radius, state.radius)
-        if self.approach is not False:
+        if self.approach is not None:
             extent = jnp.sqrt(jnp.sum(jnp.where(moving, recent, 0) * state.trial**2))
-            first = self.approach & (old.value == np.inf) & (extent > 0)
+            first = approaches & (old.value == np.inf) & (extent > 0)
             radius = jnp.where(first, jnp.maximum(extent, 1e-3 * jnp.sqrt(abs(value))), radius)
 
         # Newton's step from the better of the two points.
@@ -217,7 +229,7 @@ class _Run(NamedTuple):
         converged = good & positive & (decrement <= tolerance + noise)
         if self.strict:
             converged &= self.steady(state, decrement, change, noise)
-            converged |= self.approach & good & (change < 1e-3) & (decrement < state.decrement)
+            converged |= approaches & good & (change < 1e-3) & (decrement < state.decrement)
             converged &= state.full & exact
         else:
             converged &= inside

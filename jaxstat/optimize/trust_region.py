@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxstat.optimize.objective import Box, Cost, Mask, Scalar, Square, Vector
-from jaxstat.runtime.linalg import eigh, restricted, times
+from jaxstat.runtime.linalg import diagonal, eigh, restricted, times
 from jaxstat.runtime.spread import least_eigenvalue
 
 # A step must gain this share of what the quadratic promised.
@@ -24,6 +24,7 @@ class Quadratic(NamedTuple):
     Attributes:
         held: the coordinates that are not to move.
         curvatures: the size of each diagonal entry, or of a recent one that was larger.
+        noise: the decrement that rounding alone may leave.
         rounding: how much the value may change by rounding alone.
     """
 
@@ -33,7 +34,20 @@ class Quadratic(NamedTuple):
     matrix: Square
     held: Mask
     curvatures: Vector
+    noise: Scalar
     rounding: Scalar
+
+    @classmethod
+    def of(
+        cls, x: Vector, value: Scalar, gradient: Vector, matrix: Square, *rest: Array
+    ) -> "Quadratic":
+        epsilon = float(np.finfo(x.dtype).eps)
+        # The square of the position's rounding, in widths of the cost.
+        blur = epsilon**2 * jnp.sum(abs(diagonal(matrix)) * x**2)
+        noise = 16 * (epsilon * abs(value) + blur)
+        return cls(
+            x, value, gradient, matrix, *rest, noise, noise + 4 * jnp.sqrt(blur * abs(value))
+        )
 
     def promise(self, step: Vector) -> Scalar:
         return -jnp.sum(step * (self.gradient + 0.5 * times(self.matrix, step)))
