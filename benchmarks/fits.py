@@ -137,7 +137,7 @@ def measure(name: str, who: str) -> dict:
 
 def agrees(peer: dict, own: dict, task: str) -> bool:
     size = peer["answers"].shape[-1]
-    values, errors = np.moveaxis(own["answers"][..., :size], 1, 0)
+    errors = own["answers"][:, 1, :size]
     if task == "interval":
         return task in peer and abs((peer["ends"] - own["ends"]) / errors[:, :1]).max() < AGREEMENT
     return abs((peer["answers"] - own["answers"][..., :size]) / errors[:, None]).max() < AGREEMENT

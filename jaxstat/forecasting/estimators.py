@@ -184,7 +184,7 @@ def _study(
         exact = laws(flat).exact and simulation.custom is None
         fisher = information(flat, flat.layout.split, x)[0] if exact else own
         least = matmul(matmul(slopes, fisher), slopes.T)
-    failures = (simulation.count - count).astype(np.int32)
+    failures = (simulation.size - count).astype(np.int32)
     code = flag(count < 2, Status.NOT_FINITE) | flag(failures > 0, Status.NOT_CONVERGED)
     return SamplingDistribution(code, values, truth, means, scatter, least, failures, layout)
 

@@ -108,7 +108,7 @@ class Forecast(Errors, Tabulated, Result):
             raise ValueError("This is a batch of forecasts. Pick one out of it.")
         order = [i for i in self.layout.printed() if spread.unconstrained[i]]
         scale = np.where(spread.scale > 0, spread.scale, abs(spread.blind).max(-1))[order]
-        rows, found = np.asarray(spread.blind)[order].T / scale, []
+        rows, found = np.asarray(spread.blind)[order].T / scale, list[Any]()
         # Row reduction leaves each direction with as few parameters as it can have.
         for i in range(len(order)):
             if abs(rows[:, i]).max() > 1e-5:
@@ -155,7 +155,7 @@ class Forecast(Errors, Tabulated, Result):
 
     @broadcasting
     def transform(self, function: Callable[[PyTree], PyTree]) -> "Forecast":
-        """In the new parameters ``function(params)``. If they are fewer, the rest is marginalised."""
+        """In the new parameters ``function(params)``. If they are fewer, others are unknown."""
         values, jacobian, layout = self._linearised(function)
         xp, (count, size) = namespace(jacobian, self.total), jacobian.shape[-2:]
         sizes = constant(diagonal(self.total))
@@ -243,7 +243,7 @@ class Forecast(Errors, Tabulated, Result):
             raise ValueError(
                 f"This needs the value of {name!r}: pass at= when making the forecast."
             )
-        n = _needed(*map(constant, (growth, prior, wanted)), entry)
+        n = _needed(constant(growth), constant(prior), constant(wanted), entry)
         if not is_traced(n):
             return n[()]
 

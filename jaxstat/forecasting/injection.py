@@ -56,10 +56,8 @@ def _injected(flat: FlatModel, x: Natural, seed: Seed, custom: Simulator | None)
     drawn = flat.staged(_draw, x, seed, custom)
     if is_eager():
         for path, leaf in jax.tree.leaves_with_path(drawn):
-            if (
-                leaf.dtype.kind == "i"
-                and (leaf == np.iinfo(leaf.dtype).min).any()
-                or (leaf.dtype.kind == "f" and np.isnan(leaf).all() and leaf.size)
+            if (leaf.dtype.kind == "i" and (leaf == np.iinfo(leaf.dtype).min).any()) or (
+                leaf.dtype.kind == "f" and np.isnan(leaf).all() and leaf.size
             ):
                 raise ValueError(
                     f"The distribution of {path_name(path, 'data')!r} is invalid at these "

@@ -22,7 +22,8 @@ from jaxstat.runtime.status import announce
 
 _NOT_FINITE = (
     "The Fisher matrix is not finite here. A parameter may be on a bound where the information is "
-    "infinite, as a Poisson rate of 0 is; or a derivative of the likelihood is NaN."
+    "infinite, as a Poisson rate of 0 is; or it moves the end of a support; or a derivative of "
+    "the likelihood is NaN."
 )
 
 

@@ -11,7 +11,6 @@ from jaxtyping import Array
 from jaxstat import dist
 from jaxstat.dist import reference
 from jaxstat.dist.eager import broadcasting
-from jaxstat.likelihood import advice
 from jaxstat.likelihood.hypotheses import TIE, repeated
 from jaxstat.likelihood.information import Simulation, laws
 from jaxstat.likelihood.nesting import count
@@ -23,14 +22,14 @@ from jaxstat.model.data import as_data
 from jaxstat.model.observations import observations, unwrapped
 from jaxstat.model.simulation import redrawn
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, namespace, whole_number
-from jaxstat.runtime.status import Status, flag
+from jaxstat.runtime.status import Status, announce, flag
 
 _NAME = "Chi-square test"
 _COUNTS = dist.Poisson, dist.Binomial, dist.Bernoulli
 
 
-def _sample(name: str, values: ArrayLike, least: int) -> AnyArray:
-    array = as_float(as_data(values if hasattr(values, "shape") else list(values)))  # type: ignore[arg-type]
+def _sample(name: str, values: Any, least: int) -> AnyArray:
+    array = as_float(as_data(values if hasattr(values, "shape") else list(values)))
     if array.ndim != 1 or len(array) < least:
         raise ValueError(
             f"{name} must be a vector of {least} or more, but has shape {array.shape}."
@@ -60,7 +59,8 @@ def chi_square_test(
         fitted: how many parameters of ``expected`` were fitted to these counts.
 
     Example:
-        >>> test = js.likelihood.chi_square_test([315, 108, 101, 32], [9 / 16, 3 / 16, 3 / 16, 1 / 16])
+        >>> peas = [315, 108, 101, 32]
+        >>> test = js.likelihood.chi_square_test(peas, np.array([9, 3, 3, 1]) / 16)
         >>> round(float(test.statistic), 3), int(test.df)
         (0.47, 3)
     """
@@ -84,9 +84,7 @@ def chi_square_test(
     p = reference.chi_square_above(df, statistic)[()]
     code = flag(_sparse(means, len(counts)), Status.NOT_ASYMPTOTIC)
     if not is_traced(code) and code:
-        advice.announce(
-            code, ["Some cells expect too few counts for the chi-square law: merge them."]
-        )
+        announce(code, ["Some cells expect too few counts for the chi-square law: merge them."])
     return Test(code, statistic, df, p, 0 * p, _NAME)
 
 

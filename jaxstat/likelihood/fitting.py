@@ -166,7 +166,9 @@ def _points(starts: PyTree) -> list[PyTree]:
         raise ValueError(
             "Every array in starts needs a leading axis, with an entry for each start."
         )
-    return [structure.unflatten([leaf[i] for leaf in leaves]) for i in range(len(leaves[0]))]
+    return [
+        jax.tree.unflatten(structure, [leaf[i] for leaf in leaves]) for i in range(len(leaves[0]))
+    ]
 
 
 def _settings(
@@ -184,8 +186,8 @@ def _settings(
             if not prior.direct[i] and chosen[part].any():
                 if i not in constant or prior.moving[i]:
                     raise ValueError(
-                        f"{layout.names[i]!r} can be fixed only as a whole, and only if its support "
-                        "depends on no other parameter. Use the fit's test() or profile() instead."
+                        f"{layout.names[i]!r} can be fixed only as a whole, and only if no other "
+                        "parameter moves its support. Use the fit's test() or profile() instead."
                     )
                 pinned.update(range(free.size)[free.slices[i]])
         ignored = () if posterior else prior.informative
@@ -197,7 +199,7 @@ def _settings(
 def _request(flat: FlatModel, init: PyTree, held: Any) -> AnyArray:
     """No offset from the middle of the prior; and the given values, or NaN."""
     size = flat.free.size
-    request = np.zeros(size + flat.layout.size, float_dtype())
+    request: AnyArray = np.zeros(size + flat.layout.size, float_dtype())
     request[size:] = np.nan
     if init is not None and flat.model.memory["cube"]:
         raise TypeError(

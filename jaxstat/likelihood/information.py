@@ -16,7 +16,7 @@ from jaxstat.model.observations import Observation, described, has_laws, unwrapp
 from jaxstat.model.simulation import Simulator, check_simulable, merged, replicate
 from jaxstat.model.tracing import inputs_read
 from jaxstat.optimize.objective import Square, Vector, value_and_gradient
-from jaxstat.runtime.arrays import whole_number
+from jaxstat.runtime.arrays import as_float, whole_number
 from jaxstat.runtime.devices import map_many
 from jaxstat.runtime.keys import Seed, as_key, as_seed
 from jaxstat.runtime.linalg import square_root
@@ -33,7 +33,7 @@ class Simulation(NamedTuple):
 
     custom: Simulator | None
     seed: Seed
-    count: int
+    size: int
 
     @classmethod
     def of(cls, simulate: Simulator | None, key: Any, simulations: int) -> "Simulation":
@@ -44,7 +44,7 @@ class Simulation(NamedTuple):
         return cls(simulate, as_seed(key), whole_number("simulations", simulations, 2))
 
     def keys(self) -> Array:
-        return jax.random.split(as_key(self.seed), self.count)
+        return jax.random.split(as_key(self.seed), self.size)
 
     def check(self, flat: FlatModel) -> None:
         if self.custom is None:
@@ -94,12 +94,24 @@ def information(
     # Equal weights, whose derivatives allow for the draws' law: a count has no derivative itself.
     weights = jax.nn.softmax(heights - jax.lax.stop_gradient(heights))[:, None]
     matrix, squares = (matmul((x * weights).T, x) for x in (scores, scores**2))
-    return matrix, square_root(jnp.maximum(squares - matrix**2, 0) / (simulation.count - 1))
+    matrix = jnp.where(_still(flat, chart, z) if found.present else True, matrix, np.nan)
+    return matrix, square_root(jnp.maximum(squares - matrix**2, 0) / (simulation.size - 1))
 
 
 def _observed(flat: FlatModel, leaves: list[Array]) -> list[Observation]:
     data = flat.data.unpack()
     return described(flat.model.output(leaves, data), data)
+
+
+def _still(flat: FlatModel, chart: Chart, z: Vector) -> Array:
+    """Whether no finite end of an observation's support moves with the parameters."""
+
+    def ends(z: Vector) -> Array:
+        bounds = [end for one in _observed(flat, chart(z)) for end in one.law.support.bounds()]
+        return jnp.concatenate([jnp.ravel(as_float(end)) for end in bounds])
+
+    z = jax.lax.stop_gradient(z)
+    return ~(jnp.isfinite(ends(z))[:, None] & (abs(jax.jacfwd(ends)(z)) > 0)).any()
 
 
 def _is_normal(law: dist.Distribution) -> bool:
@@ -131,7 +143,9 @@ def _examine(flat: FlatModel) -> Laws:
             other = {name: jnp.ones(x.shape) for name, x in free.items()}
             rest = [] if normal else [law.with_parameters(other).log_prob(jnp.ones(law.shape))]
             spreads = [x for name, x in free.items() if name != "loc"]
-            each.append((law.support.bounds(), rest, spreads))
+            # A map's ends are computed from it, though they seldom move; see `_still`.
+            ends = () if isinstance(law, dist.TransformedDistribution) else law.support.bounds()
+            each.append((ends, rest, spreads))
         return each
 
     examples = [np.zeros(shape, float_dtype()) for shape in flat.layout.shapes]

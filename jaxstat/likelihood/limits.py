@@ -1,7 +1,7 @@
 """CLs upper limits, with the limits that background alone would give.
 
-The statistic is the one-sided, bounded likelihood ratio of Cowan, Cranmer, Gross and Vitells (2011),
-and its large-sample law is theirs. CLs is p(signal and background) / p(background) (Read 2002).
+The statistic is the one-sided, bounded likelihood ratio of Cowan, Cranmer, Gross and Vitells
+(2011), with their large-sample law. CLs is p(signal and background) / p(background) (Read 2002).
 """
 
 from typing import Any, NamedTuple
@@ -105,7 +105,7 @@ def upper_limit(
     limits, departure, own = run(_asymptotic, Anchor.of(optimum), typical, quantity, zero, alpha)
     code = doubts(optimum.code | code, optimum.solution.stop.value)
     doubtful = ~(departure < _DEPARTURE)
-    if asked is None and is_eager() and simulable and doubtful and np.isfinite(limits).all():
+    if asked is None and is_eager() and simulable and doubtful and xp.isfinite(limits).all():
         asked = min(_SIMULATIONS, int(_SECONDS / _price(optimum)))
         asked = asked if asked >= _FEWEST_SIMULATIONS else 0
     if asked:
@@ -113,7 +113,7 @@ def upper_limit(
         span = limits - zero
         grid = zero + xp.geomspace(0.4 * span.min(), 2.5 * span.max(), _GRID)
         grid = xp.concatenate([zero[None], xp.minimum(grid, high[entry])])
-        simulation = simulation._replace(count=asked)
+        simulation = simulation._replace(size=asked)
         limits, error, own = staged(_simulated, optimum, quantity, grid, alpha, simulation)
     else:
         error, own = 0 * limits[0], own | flag(doubtful, Status.NOT_ASYMPTOTIC)
@@ -228,7 +228,7 @@ def _simulated(
     So a small chance under a signal is found from the many draws without one, and CLs is smooth.
     """
     observed, positions, codes = _along(optimum, quantity, grid)
-    flat, size = optimum.flat, simulation.count
+    flat, size = optimum.flat, simulation.size
     leaves = jax.vmap(lambda z: flat.model.prior.from_box(z)[0])(positions)
     naturals = flat.layout.join(leaves)
     # A third of the draws have no signal.

@@ -186,8 +186,8 @@ def _finish(programs: Programs, objective: Objective, box: Box, start: Start) ->
 
 def _judge(stop: Stop, box: Box, jacobian: Square | None) -> tuple[Stop, Mask]:
     """Check the precision, and give errors to what is on a bound if the curvature has any."""
+    assert stop.spread is not None and stop.hessian is not None
     spread, hessian, code, z = stop.spread, stop.hessian, stop.code, stop.position
-    assert spread is not None and hessian is not None
     if jacobian is not None:
         # Once a stick is used up, how the rest of it is broken changes no parameter.
         idle = spread.unconstrained.any() & ~spread.through(jacobian).unconstrained.any()
@@ -208,8 +208,8 @@ def _judge(stop: Stop, box: Box, jacobian: Square | None) -> tuple[Stop, Mask]:
         return spread._replace(finite=finite).without(~measured & ~box.fixed), measured
 
     bounded = (stop.held & ~box.fixed).any()
-    spread, measured = jax.lax.cond(bounded, unbound, lambda: (spread, ~stop.held))
-    return stop._replace(code=code, spread=spread), measured
+    errors, measured = jax.lax.cond(bounded, unbound, lambda: (spread, ~stop.held))
+    return stop._replace(code=code, spread=errors), measured
 
 
 def with_derivatives(solution: Solution, flat: FlatModel, settings: Settings, given: Vector) -> Any:

@@ -14,6 +14,7 @@ from jaxstat.likelihood.optimum import Optimum
 from jaxstat.model import Model
 from jaxstat.model.tracing import call
 from jaxstat.optimize.objective import MOST_DENSE, Vector
+from jaxstat.runtime.arrays import AnyArray
 from jaxstat.runtime.layout import Layout
 from jaxstat.runtime.precision import float_dtype
 from jaxstat.runtime.program import Program
@@ -24,7 +25,7 @@ Named = str | Callable[[PyTree], PyTree]
 class Quantity(NamedTuple):
     """Some box coordinates; or, if there is a program, some of its values."""
 
-    entries: Int[Array, " k"]
+    entries: Int[AnyArray, " k"]
     program: Program | None = None
 
     def evaluate(self, z: Vector, *names: str) -> list[Array]:

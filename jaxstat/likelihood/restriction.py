@@ -53,7 +53,7 @@ class Anchor(NamedTuple):
     @classmethod
     def of(cls, optimum: Optimum) -> "Anchor":
         stop, box = optimum.solution.stop, optimum.solution.box
-        rows = [stop.position, stop.gradient, stop.escaping, *box, stop.held]
+        rows: list[Any] = [stop.position, stop.gradient, stop.escaping, *box, stop.held]
         periods = optimum.solution.periods
         rows = [row[None] for row in (*rows, stop.escaping * 0 if periods is None else periods)]
         if stop.spread is not None:

@@ -94,9 +94,12 @@ class FlatModel(Module):
         if population and members and len(shapes) == len(flat.layout.shapes):
             # What the members share may be given once.
             leaves, structure = jax.tree.flatten(at)
-            at = structure.unflatten(
-                namespace(x).broadcast_to(x, members + own) if have == own else x
-                for x, (have, own) in zip(leaves, pairs, strict=True)
+            at = jax.tree.unflatten(
+                structure,
+                [
+                    namespace(x).broadcast_to(x, members + own) if have == own else x
+                    for x, (have, own) in zip(leaves, pairs, strict=True)
+                ],
             )
         leaves = flat.model.leaves(at, members if population else ())
         x = flat.layout.join(to_host(leaves) if is_eager() else leaves)
@@ -187,7 +190,7 @@ class FlatModel(Module):
             )
 
     def staged(self, function: Callable[..., T], *arguments: PyTree) -> T:
-        """``function(self, *arguments)``, compiled. It is traced again only for users' functions."""
+        """``function(self, *arguments)``, compiled. Only users' functions are traced anew."""
         packed = Packed(arguments)
         if not is_eager() or any(other and callable(other[-1]) for other in packed.others):
             return staged(function, self, *arguments)

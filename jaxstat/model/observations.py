@@ -73,7 +73,7 @@ def observations(output: PyTree, data: PyTree) -> list[Observation]:
     return found
 
 
-def unwrapped(law: Distribution) -> tuple[Distribution, AnyArray]:
+def unwrapped(law: Any) -> tuple[Distribution, AnyArray]:
     """The law inside any masks and expansions, and which of its events are observed."""
     observed = np.True_
     while isinstance(law, Masked | Expanded):
@@ -92,7 +92,9 @@ def described(output: PyTree, data: PyTree) -> list[Observation]:
         np.broadcast_to(0.0, law.shape) if lacks else entry_at(data, path)
         for (path, law), lacks in zip(pairs, lacking, strict=True)
     ]
-    return observations(output, jax.tree.structure(output, is_leaf=is_law).unflatten(stand_ins))
+    return observations(
+        output, jax.tree.unflatten(jax.tree.structure(output, is_leaf=is_law), stand_ins)
+    )
 
 
 def _missing(name: str, path: Any, data: PyTree) -> str:

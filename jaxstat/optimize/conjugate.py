@@ -19,7 +19,7 @@ Product = Callable[[Vector], Vector]
 _PROBES, _MOST_HALVINGS, _MOST_PASSES = 8, 60, 5000
 
 
-def widths(product: Product, guess: Vector, rounds: int) -> Vector:
+def widths(product: Product, guess: Vector, rounds: Any) -> Vector:
     """Scales in which the Hessian's rows have about unit length (Bradley and Murray 2011)."""
 
     def probe(scale: Vector, i: Array) -> Array:
@@ -39,7 +39,7 @@ class _Solve(NamedTuple):
     direction: Vector
     # The curvature along ``direction``, once that has proved not to be positive; and otherwise 1.
     curvature: Scalar
-    count: Array
+    passes: Array
 
 
 def _solve(product: Product, target: Vector, accuracy: Any) -> tuple[_Solve, Array]:
@@ -61,13 +61,13 @@ def _solve(product: Product, target: Vector, accuracy: Any) -> tuple[_Solve, Arr
             residual,
             jnp.where(curvature > floor, direction, s.direction),
             jnp.where(curvature > floor, 1, jnp.fmin(curvature, 0)),
-            s.count + 1,
+            s.passes + 1,
         )
 
     most = min(10 * len(target), _MOST_PASSES)
     start = _Solve(0 * target, target, target, jnp.ones((), target.dtype), jnp.int32(0))
     end = jax.lax.while_loop(
-        lambda s: unfinished(s) & (s.curvature > 0) & (s.count < most), advance, start
+        lambda s: unfinished(s) & (s.curvature > 0) & (s.passes < most), advance, start
     )
     return end, ~unfinished(end)
 
@@ -116,7 +116,7 @@ def solve(
         rounding = 16 * epsilon * abs(value) + 16 * epsilon**2 * jnp.sum((x / scale) ** 2)
         accuracy = jnp.clip(state.decrement**0.25, epsilon**0.4, 0.1)
         newton, solved = _solve(lambda v: scale * bend(scale * v), pull, accuracy)
-        step = jnp.where(newton.count > 1 - (newton.curvature > 0), newton.x, pull)
+        step = jnp.where(newton.passes > 1 - (newton.curvature > 0), newton.x, pull)
         decrement = 0.5 * jnp.sum(step * pull)
         near = (decrement <= tolerance + rounding) & (accuracy < 0.01)
 
@@ -129,7 +129,7 @@ def solve(
         downhill *= jnp.maximum(jnp.linalg.norm(step), 1) / jnp.linalg.norm(downhill)
         step = scale * (step + jnp.where(saddle, downhill, 0))
 
-        def halve(search: tuple[Array, ...]) -> tuple[Array, ...]:
+        def halve(search: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             trial = box.clip(x + search[0] * step)
             promise = jnp.maximum(jnp.sum((x - trial) * jnp.where(held, 0, gradient)), 0)
             fall = value - objective.value(trial)

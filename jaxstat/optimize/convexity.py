@@ -64,7 +64,7 @@ def check_convexity(
     """
     shape = np.broadcast_shapes(np.shape(low), np.shape(high))
     box = read_box(np.zeros(shape), low, high)[1]
-    if shape[0] > MOST_DENSE or not (is_traced(box) or np.isfinite(box).all()):
+    if shape[0] > MOST_DENSE or not (is_traced(box) or np.isfinite(np.array(box)).all()):
         raise ValueError(f"The region must be finite, and have at most {MOST_DENSE} dimensions.")
     sobol = scipy.stats.qmc.Sobol(shape[0], rng=np.random.default_rng(np.asarray(as_seed(key))))
     cube = sobol.random_base2(math.ceil(math.log2(whole_number("points", points, 2))))
@@ -75,7 +75,7 @@ def _search(cost: Cost, box: Box, cube: Array) -> Convexity:
     width, floor = box.high - box.low, least_eigenvalue(cube.dtype)
 
     def bend(x: Vector) -> tuple[Array, ...]:
-        """How far the scaled Hessian is from positive, the point, a direction, and its curvature."""
+        """A score that is negative for a failure; the point, a direction, and its curvature."""
         found = derivatives(cost, x)
         hessian = found["hessian"] * width[:, None] * width[None]
         # Rounding in the other entries would show as curvature along a coordinate that has none.
@@ -88,7 +88,7 @@ def _search(cost: Cost, box: Box, cube: Array) -> Convexity:
         score = jnp.where(eigenvalues[0] < -(floor**0.5), curvature, jnp.maximum(curvature, 0))
         return jnp.nan_to_num(score, nan=np.inf), x, width * direction / length, curvature
 
-    def zoom(best: tuple[Array, ...], k: Array) -> tuple[tuple[Array, ...], None]:
+    def zoom(best: Any, k: Array) -> tuple[Any, None]:
         reach = jnp.where(k == 0, 1, 0.5 ** (2 * k - 1.0)) * width
         centre = jnp.where(k == 0, box.low + 0.5 * width, best[1])
         found = map_many(lambda u: bend(box.clip(centre + reach * (u - 0.5))), cube)

@@ -23,10 +23,6 @@ _FIRST_SWEEPS = 16
 _JUDGE = Newton(max_steps=60)
 
 
-def _static(default: Any, **options: Any) -> Any:
-    return eqx.field(default=default, static=True, **options)
-
-
 class _Point(NamedTuple):
     position: Vector
     value: Scalar
@@ -59,12 +55,14 @@ class Descent(Minimizer):
         key: an integer or a JAX key, for those draws.
     """
 
-    tolerance: float = _static(1e-8, kw_only=True)
-    max_steps: int = _static(200_000, kw_only=True)
-    batch_size: int | None = _static(None, kw_only=True)
-    variance_reduction: bool = _static(True, kw_only=True)
-    block_size: int | None = _static(None, kw_only=True)
-    key: Any = _static(0, kw_only=True, converter=lambda key: tuple(as_seed(key).tolist()))
+    tolerance: float = eqx.field(default=1e-8, static=True, kw_only=True)
+    max_steps: int = eqx.field(default=200_000, static=True, kw_only=True)
+    batch_size: int | None = eqx.field(default=None, static=True, kw_only=True)
+    variance_reduction: bool = eqx.field(default=True, static=True, kw_only=True)
+    block_size: int | None = eqx.field(default=None, static=True, kw_only=True)
+    key: Any = eqx.field(
+        default=0, static=True, kw_only=True, converter=lambda key: tuple(as_seed(key).tolist())
+    )
 
     def __check_init__(self) -> None:
         for name in "max_steps", "batch_size", "block_size":
@@ -212,7 +210,7 @@ class GradientDescent(Descent):
     found as the run goes. ``learning_rate`` may be an Optax schedule.
     """
 
-    learning_rate: Any = _static(None)
+    learning_rate: Any = eqx.field(default=None, static=True)
 
     @property
     def rescales(self) -> bool:
@@ -231,20 +229,20 @@ class GradientDescent(Descent):
 class StochasticDescent(GradientDescent):
     """`GradientDescent` on minibatches of ``batch_size`` rows."""
 
-    batch_size: int | None = _static(64, kw_only=True)
+    batch_size: int | None = eqx.field(default=64, static=True, kw_only=True)
 
 
 class BlockCoordinateDescent(GradientDescent):
     """`GradientDescent` on random blocks of ``block_size`` coordinates (Nesterov 2012)."""
 
-    block_size: int | None = _static(1, kw_only=True)
+    block_size: int | None = eqx.field(default=1, static=True, kw_only=True)
 
 
 class LBFGS(Descent):
     """Optax's limited-memory BFGS, which keeps ``memory`` steps, on scaled coordinates."""
 
-    memory: int = _static(10)
-    max_steps: int = _static(20_000, kw_only=True)
+    memory: int = eqx.field(default=10, static=True)
+    max_steps: int = eqx.field(default=20_000, static=True, kw_only=True)
 
     @property
     def rescales(self) -> bool:

@@ -116,4 +116,5 @@ class LevenbergMarquardt(Minimizer):
         stop = self._stop(
             lambda *x: 0.5 * jnp.sum(residuals(*x) ** 2), given, start, low, high, gram
         )
-        return LeastSquares(*self._fields(stop), *staged(errors, stop.position, stop.held, given))
+        fields = self._fields(stop) + staged(errors, stop.position, stop.held, given)
+        return LeastSquares(*fields)

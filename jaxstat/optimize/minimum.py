@@ -131,8 +131,9 @@ def differentiable(stop: Stop, cost: Cost, box: Box, measured: Mask) -> Stop:
     if stop.spread is None or len(position) > MOST_DENSE:
         value, gradient = known((stop.value, stop.gradient), lambda: both(position))
         if (spread := stop.spread) is not None:
+            given = spread.finite
             # Its derivative would take too much memory. NaN says so, where zero would mislead.
-            finite = known(spread.finite, lambda: stop.spread.finite * jnp.nan * position[0])
+            finite = known(given, lambda: given * jnp.nan * position[0])
             spread = spread._replace(finite=finite)
         return stop._replace(position=position, value=value, gradient=gradient, spread=spread)
 
@@ -141,8 +142,8 @@ def differentiable(stop: Stop, cost: Cost, box: Box, measured: Mask) -> Stop:
         finite = Spread.among(found["hessian"], measured).finite
         return found["value"], found["gradient"], found["hessian"], finite
 
-    given = stop.value, stop.gradient, stop.hessian, stop.spread.finite
-    value, gradient, hessian, finite = known(given, again)
+    found = stop.value, stop.gradient, stop.hessian, stop.spread.finite
+    value, gradient, hessian, finite = known(found, again)
     spread = stop.spread._replace(finite=finite)
     return stop._replace(
         position=position, value=value, gradient=gradient, hessian=hessian, spread=spread
@@ -164,4 +165,6 @@ def refuse_derivatives(tree: T, what: str) -> T:
 
     leaves, structure = jax.tree.flatten(tree)
     passed = iter(same([leaf for leaf in leaves if is_traced(leaf)]))
-    return structure.unflatten([next(passed) if is_traced(leaf) else leaf for leaf in leaves])
+    return jax.tree.unflatten(
+        structure, [next(passed) if is_traced(leaf) else leaf for leaf in leaves]
+    )

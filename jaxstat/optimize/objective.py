@@ -48,7 +48,7 @@ class Box(NamedTuple):
         level = ((x <= self.low) | (x >= self.high)) & (gradient**2 < 1e-10 * small * curvatures)
         return self.fixed | near | level
 
-    def pinned(self, where: Mask, x: Vector) -> "Box":
+    def pinned(self, where: Any, x: Vector) -> "Box":
         return Box(jnp.where(where, x, self.low), jnp.where(where, x, self.high))
 
 

@@ -39,14 +39,14 @@ class Quadratic(NamedTuple):
 
     @classmethod
     def of(
-        cls, x: Vector, value: Scalar, gradient: Vector, matrix: Square, *rest: Array
+        cls, x: Vector, value: Scalar, gradient: Vector, matrix: Square, held: Mask, recent: Vector
     ) -> "Quadratic":
         epsilon = float(np.finfo(x.dtype).eps)
         # The square of the position's rounding, in widths of the cost.
         blur = epsilon**2 * jnp.sum(abs(diagonal(matrix)) * x**2)
         noise = 16 * (epsilon * abs(value) + blur)
         return cls(
-            x, value, gradient, matrix, *rest, noise, noise + 4 * jnp.sqrt(blur * abs(value))
+            x, value, gradient, matrix, held, recent, noise, noise + 4 * jnp.sqrt(blur * abs(value))
         )
 
     def promise(self, step: Vector) -> Scalar:
@@ -78,7 +78,7 @@ class _Trial(NamedTuple):
     pinned: Mask
     shift: Vector
     shy: Array
-    count: Array
+    tries: Array
     going: Array
 
 
@@ -129,10 +129,10 @@ def search(cost: Cost, box: Box, here: Quadratic, radius: Scalar, shy: Array) ->
         good &= ~invisible | ((damping == 0) & (promise >= -here.rounding))
         stalled = ~good & ~again & invisible & ~(trial.shift != 0).any()
         stalled |= good & trial.found.saddle & (ends == x).all()
-        stalled |= ~good & (trial.count >= _MOST_TRIALS + len(x))
+        stalled |= ~good & (trial.tries >= _MOST_TRIALS + len(x))
         turns_shy = undefined & ~again & (trial.shift != 0).any() & ~trial.shy
         length = jnp.fmin(jnp.linalg.norm((ends - x) * metric), radius)
-        first = trial.count == 0
+        first = trial.tries == 0
         found = Found(
             jnp.where(good, ends, x),
             jnp.where(good | again | turns_shy, radius, 0.3 * length),
@@ -147,7 +147,7 @@ def search(cost: Cost, box: Box, here: Quadratic, radius: Scalar, shy: Array) ->
             again & (trial.pinned | crossing),
             jnp.where(again & (trial.pinned | crossing), ends - x, 0),
             trial.shy | turns_shy,
-            trial.count + 1,
+            trial.tries + 1,
             ~good & ~stalled,
         )
 
@@ -198,5 +198,5 @@ def _stretch(cost: Cost, box: Box, x: Vector, trial: _Trial, wanted: Array) -> V
         going = pays & (count < _MOST_DOUBLINGS)
         return jnp.where(pays, further, best), jnp.where(pays, lower, value), count + 1, going
 
-    start = trial.found.position, trial.value, jnp.int32(0), wanted
+    start: tuple[Array, ...] = trial.found.position, trial.value, jnp.int32(0), wanted
     return jax.lax.while_loop(lambda state: state[-1], double, start)[0]

@@ -47,7 +47,7 @@ class Split:
     def __init__(self, graph: Graph, outputs: dict[str, int], blocks: bool):
         self.graph, self.outputs, self.blocks = graph, outputs, blocks
         constants = {*graph.inputs[:-1], *graph.captured}
-        fixed, literal, each = set(constants), set(graph.literals), []
+        fixed, literal, each = set(constants), set(graph.literals), list[Operation]()
         for operation in graph.operations:
             reads, pure = set(operation.reads), not operation.equation.effects
             if pure and reads <= literal:
@@ -160,7 +160,7 @@ def _with_long_rows(operation: Operation, fixed: set[int], most: float) -> Opera
 def _as_padding(
     graph: Graph, operation: Operation, earlier: list[Operation], literal: set[int], fixed: set[int]
 ) -> list[Operation]:
-    """A large matrix times part of the identity, as a linear predictor's Jacobian is, without sums."""
+    """A large matrix times part of the identity, as a linear predictor's Jacobian is."""
     equation, reads = operation.equation, operation.reads
     if equation.primitive.name != "dot_general" or sum(slot in literal for slot in reads) != 1:
         return []

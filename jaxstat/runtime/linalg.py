@@ -102,7 +102,7 @@ def _jacobi(matrix: Array) -> tuple[Array, Array]:
         return rows, p, q, jnp.where(done, idle + 1, 0), count + 1
 
     rows, zero = jnp.concatenate([matrix, jnp.eye(size, dtype=matrix.dtype)], 1), jnp.int32(0)
-    start = rows, zero, zero + 1, zero, zero
+    start: tuple[Array, ...] = rows, zero, zero + 1, zero, zero
     rows = jax.lax.while_loop(lambda s: (s[3] < pairs) & (s[4] < 20 * pairs), rotate, start)[0]
     return diagonal(rows[:, :size]), rows[:, size:].T
 

@@ -58,7 +58,7 @@ def natively(function: Callable[..., Any], *arrays: AnyArray) -> Any:
     call = core.jaxpr_as_fun(traced)
     if all(map(_is_plain, _equations(traced))):
         call = xla_metadata.xla_metadata_call(call, xla_cpu_small_call=True, inlineable=False)
-    return jax.tree.structure(shapes).unflatten(call(*arrays))
+    return jax.tree.unflatten(jax.tree.structure(shapes), call(*arrays))
 
 
 def by_vectors(operation: Operation) -> Operation:

@@ -245,7 +245,7 @@ def test_in_a_batch_each_fit_has_its_own_status(normal):
 
 
 def test_a_batch_holds_shared_data_once(separated):
-    model, data = separated
+    model = separated[0]
     x, ys = np.arange(1000.0), np.zeros((7, 1000))
     shapes = jax.eval_shape(jax.vmap(lambda y: js.fit(model, {"x": x, "y": y})), ys)
     assert sum(leaf.shape == ys.shape for leaf in jax.tree.leaves(shapes)) == 1

@@ -78,7 +78,9 @@ def test_intervals_are_batched_and_differentiable(normal, sample):
     ys = np.stack([sample, 3 * sample**2])
     ours = jax.jit(jax.vmap(jax.value_and_grad(lambda y: js.fit(normal, y).interval("mu").high)))
     jax.tree.map(
-        lambda *x: assert_allclose(*x, 1e-6), ours(ys), jax.vmap(jax.value_and_grad(closed))(ys)
+        lambda *x: assert_allclose(*x, atol=1e-6),
+        ours(ys),
+        jax.vmap(jax.value_and_grad(closed))(ys),
     )
     with pytest.raises(TypeError, match="cannot be differentiated"):
         jax.jit(jax.grad(lambda y: js.fit(normal, y).test({"mu": 0}).p_value))(sample)
