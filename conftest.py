@@ -25,3 +25,12 @@ def run():
         return jax.device_get(jax.jit(function, compiler_options=options)(*arguments))
 
     return run
+
+
+def pytest_collection_modifyitems(items):
+    """Each of these examples compiles a minimiser or a sampler."""
+    heavy = "jaxstat/likelihood", "jaxstat/forecasting", "jaxstat/optimize", "docs/optimize"
+    heavy += "docs/fitting", "docs/testing", "docs/forecasting"
+    for item in items:
+        if item.nodeid.startswith(heavy):
+            item.add_marker(pytest.mark.slow)

@@ -159,7 +159,7 @@ def calibrate(
 
     Example:
         >>> model = js.Model(lambda p, y: dist.Normal(p, 1), dist.Normal(0, 1))
-        >>> js.calibrate(model, np.zeros(3), key=0).ok  # doctest: +SKIP
+        >>> js.calibrate(model, np.zeros(3), key=0).ok
         True
     """
     if not is_eager():

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from jaxstat.forecasting.fisher import Forecast, part
+from jaxstat.forecasting.algebra import part
+from jaxstat.forecasting.fisher import Forecast
 from jaxstat.likelihood.information import Simulation, information
 from jaxstat.model import FlatModel, Model
 from jaxstat.model.flat import Natural

@@ -104,7 +104,7 @@ def t_test(
     Example:
         >>> test = js.likelihood.t_test([5.1, 4.9, 5.6, 5.8], [4.2, 4.8, 4.4])
         >>> round(float(test.statistic), 3), round(float(test.df), 3), round(float(test.p_value), 4)
-        (3.219, 4.997, 0.0235)
+        (3.22, 4.996, 0.0235)
     """
     side, name = side_of(alternative), "t-test"
     samples = [_sample("first", first, 2)] + (

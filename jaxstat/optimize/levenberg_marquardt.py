@@ -11,9 +11,10 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, PyTree
 
+from jaxstat.optimize.iteration import MEMORY
 from jaxstat.optimize.minimizer import Minimizer, arguments
 from jaxstat.optimize.minimum import Minimum, Stop
-from jaxstat.optimize.newton import MEMORY, Newton
+from jaxstat.optimize.newton import Newton
 from jaxstat.optimize.objective import Box, Objective, Square, Start, Vector
 from jaxstat.runtime.arrays import Packed, select, whole_number
 from jaxstat.runtime.calls import staged
@@ -46,7 +47,7 @@ class LevenbergMarquardt(Minimizer):
         >>> method = js.optimize.LevenbergMarquardt()
         >>> best = method.minimize(lambda x: x[0] * jnp.exp(-x[1] * t) - y, [1.0, 1.0])
         >>> best.position.round(3).tolist(), best.stderr.round(3).tolist()
-        ([1.999, 0.511], [0.015, 0.007])
+        ([1.998, 0.511], [0.018, 0.01])
     """
 
     scores: ClassVar[bool] = True

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from jaxtyping import Array
 
 from jaxstat.runtime import cost, native
 from jaxstat.runtime.arrays import AnyArray
 from jaxstat.runtime.devices import workers
 from jaxstat.runtime.graph import Graph, Operation, evaluate, needed
+from jaxstat.runtime.predictors import as_padding, with_rows_scaled
 from jaxstat.runtime.program import Program
 from jaxstat.runtime.tiling import FEWEST_ROWS, evaluate_in_blocks
 
@@ -53,7 +53,7 @@ class Split:
             if pure and reads <= literal:
                 # What follows from literals alone stays in the loop, where XLA folds it itself.
                 literal.update(operation.writes)
-            elif pure and (padding := _as_padding(graph, operation, each, literal, fixed)):
+            elif pure and (padding := as_padding(graph, operation, each, literal, fixed)):
                 each.extend(padding)
                 continue
             elif pure and reads - fixed <= literal:
@@ -61,6 +61,7 @@ class Split:
                 if operation.equation.primitive.name not in _FREE:
                     continue
             each.append(_with_long_rows(operation, fixed, FEWEST_ROWS if blocks else math.inf))
+        each = with_rows_scaled(graph, each) if blocks else each
         self.each = needed(each, outputs.values(), with_effects=True)
 
         reads = set(outputs.values()).union(*(operation.reads for operation in self.each))
@@ -155,38 +156,3 @@ def _with_long_rows(operation: Operation, fixed: set[int], most: float) -> Opera
     reads[side], contracting[side] = ~slot, (1 - contracting[side][0],)
     parameters = equation.params | {"dimension_numbers": (tuple(contracting), batch)}
     return Operation(equation.replace(params=parameters), tuple(reads), operation.writes)
-
-
-def _as_padding(
-    graph: Graph, operation: Operation, earlier: list[Operation], literal: set[int], fixed: set[int]
-) -> list[Operation]:
-    """A large matrix times part of the identity, as a linear predictor's Jacobian is."""
-    equation, reads = operation.equation, operation.reads
-    if equation.primitive.name != "dot_general" or sum(slot in literal for slot in reads) != 1:
-        return []
-    contracting, batch = equation.params["dimension_numbers"]
-    side = int(reads[0] in literal)
-    matrix, other = graph.shape(reads[side]), graph.shape(reads[1 - side])
-    plain = matrix.ndim == other.ndim == 2 and len(contracting[0]) == 1 and not batch[0]
-    if not (plain and reads[side] in fixed and matrix.size > SMALL and matrix.dtype == other.dtype):
-        return []
-
-    def known() -> Array:
-        values = dict(graph.literals)
-        evaluate(needed(earlier, [reads[1 - side]]), values)
-        return values[reads[1 - side]]
-
-    with jax.core.eval_context():
-        picks = np.moveaxis(np.asarray(jax.jit(known)()), contracting[1 - side][0], 0)
-    before, (inner, outer) = int(picks[0].argmax()), picks.shape
-    if before + inner > outer or not np.array_equal(picks, np.eye(inner, outer, before)):
-        return []
-    (axis,), (result,) = contracting[side], operation.writes
-    widths = [(before, outer - before - inner, 0) if i == axis else (0, 0, 0) for i in range(2)]
-    zero = graph.literal(np.zeros((), matrix.dtype))
-    pad, turn = jax.make_jaxpr(lambda x, zero: jax.lax.pad(x, zero, widths).T)(
-        matrix, graph.shape(zero)
-    ).eqns
-    if axis != side:
-        return [Operation(pad, (reads[side], zero), (result,))]
-    return [Operation(pad, (reads[side], zero), (~result,)), Operation(turn, (~result,), (result,))]

@@ -4,7 +4,7 @@ Two traces of the same code give equal graphs, even when the Python functions ar
 the arrays that they captured have new values. Compilation is cached on that equality.
 """
 
-from collections.abc import Container, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -118,11 +118,12 @@ class Graph:
         like = self._types[max(slot, ~slot)]
         return jax.ShapeDtypeStruct(like.shape[:: 1 if slot >= 0 else -1], like.dtype)
 
-    def literal(self, value: np.ndarray) -> int:
-        """A new slot for a scalar. What the graph computes is unchanged."""
-        slot = self._slot(jax.typeof(value))
-        self.literals[slot] = value
-        return slot
+    def spliced(self, function: Callable[..., Any], reads: Sequence[int]) -> list[Operation]:
+        """The operations of a function of these slots, on new ones. The graph's stay the same."""
+        own, self.operations = self.operations, []
+        self._inline(jax.make_jaxpr(function)(*map(self.shape, reads)), reads, [])
+        added, self.operations = self.operations, own
+        return added
 
     def _slot(self, aval: Any) -> int:
         self._types.append(aval)
