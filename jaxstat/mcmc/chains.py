@@ -14,6 +14,7 @@ from jaxtyping import Array
 
 from jaxstat.mcmc import target
 from jaxstat.mcmc.kernel import Kernel, ScaledKernel, State
+from jaxstat.mcmc.tails import Stretch
 from jaxstat.runtime.arrays import AnyArray, as_float, namespace, replace
 from jaxstat.runtime.circles import Circles
 from jaxstat.runtime.devices import compiled, map_lanes, on_cpu, workers
@@ -59,6 +60,7 @@ class Plan(NamedTuple):
         thin: transitions from one recorded draw to the next.
         gain: how hard step sizes are steered; 0 holds them.
         circles: where periodic coordinates are kept.
+        stretch: the map from the chains' positions to unconstrained ones, if tails are heavy.
     """
 
     kernel: Kernel
@@ -67,6 +69,7 @@ class Plan(NamedTuple):
     thin: AnyArray
     gain: AnyArray
     circles: Circles | None
+    stretch: Stretch | None = None
 
     def following(self, thin: AnyArray, gain: AnyArray = 0.0) -> "Plan":
         """The plan of the next phase."""
@@ -176,8 +179,8 @@ def _advance(chunk: _Chunk, chains: Chains) -> tuple[Chains, Record]:
 def _advance_lane(chunk: _Chunk, chain: Chains) -> tuple[Chains, Record]:
     """One chunk of one chain, or of all the chains of a kernel that couples them."""
     density, plan, kernel = chunk.density, chunk.plan, chunk.plan.kernel
-    evaluate = functools.partial(target.evaluate, density)
-    natural = functools.partial(target.natural, density)
+    evaluate = functools.partial(target.evaluate, density, stretch=plan.stretch)
+    natural = functools.partial(target.natural, density, stretch=plan.stretch)
     natural = jax.vmap(natural) if kernel.coupled else natural
     shape = (*chain.step_size.shape, len(kernel.reports))
     summed = np.broadcast_to(np.isin(kernel.reports, _SUMMED), shape)

@@ -68,7 +68,7 @@ class Posterior(Tabulated, Result):
 
     @property
     def kernel(self) -> Kernel:
-        """The kernel as warm-up tuned it. It acts on unconstrained coordinates."""
+        """The kernel as warm-up tuned it. It acts on the coordinates that the chains move in."""
         return self._continuation().plan.kernel
 
     @property
@@ -146,13 +146,12 @@ class Posterior(Tabulated, Result):
         """This posterior with ``draws`` more in each chain, as if the run had never stopped."""
         draws, old = whole_number("draws", draws, 1), self._continuation()
         with supervised((old, self.leaves), progress) as driver:
-            earlier, plan, chains = (self.leaves, self.stats), old.plan, old.chains
+            earlier, (_, plan, chains, trail) = (self.leaves, self.stats), old
             if driver is not None:
-                earlier, plan, chains = to_host((earlier, plan, chains))
+                earlier, plan, chains, trail = to_host((earlier, plan, chains, trail))
             steps = steps_taken(earlier[1], plan) if driver else 1.0
-            new = record(
-                Runner(old.density, plan, chains, driver), self.layout, plan, chains, draws, steps
-            )
+            runner = Runner(old.density, plan, chains, driver)
+            new = record(runner, self.layout, plan, chains, draws, steps, trail)
             leaves, stats = jax.tree.map(
                 lambda *parts: namespace(*parts).concatenate(parts, axis=1),
                 earlier,

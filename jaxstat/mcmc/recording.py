@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxstat.mcmc.chains import Chains, Plan, Record, Runner
-from jaxstat.runtime.arrays import AnyArray
+from jaxstat.mcmc.tails import Trail
+from jaxstat.runtime.arrays import AnyArray, namespace
 from jaxstat.runtime.folding import Folded
 from jaxstat.runtime.layout import Layout
 
@@ -19,6 +21,7 @@ class Continuation(NamedTuple):
     density: Folded
     plan: Plan
     chains: Chains
+    trail: Trail
 
 
 class Recording(NamedTuple):
@@ -34,18 +37,29 @@ def steps_taken(stats: dict[str, AnyArray], plan: Plan) -> float:
 
 
 def record(
-    runner: Runner, layout: Layout, plan: Plan, chains: Chains, draws: int, steps: float
+    runner: Runner,
+    layout: Layout,
+    plan: Plan,
+    chains: Chains,
+    draws: int,
+    steps: float,
+    trail: Trail | None = None,
 ) -> Recording:
     """Take ``draws`` more draws, or as many as there are when the user interrupts."""
+    starts = chains.state.position
+    origin = trail.origin if trail else namespace(starts).sort(starts, axis=0)[len(starts) // 2]
 
-    def keep(record: Record) -> tuple[list[AnyArray], AnyArray]:
-        return layout.split(record.natural), record.statistics
+    def keep(record: Record) -> tuple[list[AnyArray], AnyArray, AnyArray]:
+        offsets = (record.position - origin).astype(jnp.bfloat16)
+        return layout.split(record.natural), record.statistics, offsets
 
     phase = runner.run("sampling", plan, chains, draws, keep, steps)
-    leaves, columns = phase.records
+    leaves, columns, offsets = phase.records
+    if trail:
+        offsets = namespace(offsets).concatenate([trail.offsets, offsets], axis=1)
     stats = {name: columns[..., i] for i, name in enumerate(plan.kernel.reports)}
     stats["acceptance_rate"] = stats["acceptance_rate"] / plan.thin.astype(columns.dtype)
     stats |= {name: stats[name] > 0 for name in _FLAGS if name in stats}
     stats |= {name: stats[name].astype(np.int32) for name in _COUNTS if name in stats}
-    continuation = Continuation(runner.density, plan, phase.state)
+    continuation = Continuation(runner.density, plan, phase.state, Trail(origin, offsets))
     return Recording(leaves, stats, continuation, phase.interrupted)

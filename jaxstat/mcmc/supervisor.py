@@ -10,13 +10,15 @@ from jaxstat.mcmc import faults, target
 from jaxstat.mcmc.adaptation import Free
 from jaxstat.mcmc.chains import Plan, Runner
 from jaxstat.mcmc.convergence import FEWEST_DRAWS, Diagnosis, diagnose
+from jaxstat.mcmc.ensemble import Ensemble
 from jaxstat.mcmc.hmc import HMC
 from jaxstat.mcmc.init import Init
 from jaxstat.mcmc.kernel import Kernel, ScaledKernel, State
 from jaxstat.mcmc.metric_fit import diagonal_metric
 from jaxstat.mcmc.nuts import NUTS
 from jaxstat.mcmc.recording import Recording, record, steps_taken
-from jaxstat.mcmc.starts import Search
+from jaxstat.mcmc.starts import Search, Start
+from jaxstat.mcmc.tails import Stretch, Tails
 from jaxstat.mcmc.warmup import Tuned, Warmup, first_plan
 from jaxstat.model import FlatModel
 from jaxstat.runtime.arrays import AnyArray, as_float, namespace, replace, to_host
@@ -39,6 +41,8 @@ _HOPELESS = Status.IMPROPER | Status.LOW_PRECISION | Status.INTERRUPTED
 _WALLED = 0.6
 # Chains that never agree, after a spread has grown this much through warm-up, are running away.
 _RUNAWAY = 1e4
+# A run that is repeated for one heavy tail also stretches those with this share of the weight.
+_SUSPECT = 0.5
 
 
 class Settings(NamedTuple):
@@ -70,6 +74,10 @@ class Run:
     ):
         self.flat, self.settings, self.driver = flat, settings, driver
         self.size, self.free = flat.free.size, Free.of(kernel)
+        # A proposal or a tuning value that the user gave is meant for the plain coordinates.
+        self.may_stretch = isinstance(kernel, Ensemble) or self.free == Free(
+            True, True, isinstance(kernel, HMC)
+        )
         program = jax.tree.map(lambda x: jax.device_put(x) if x.size > SMALL else x, program)
         # Where the seed is decides where the bookkeeping is done; see `namespace`.
         kernel, seed = to_host((kernel, seed)) if driver else (kernel, jax.device_put(seed))
@@ -98,8 +106,13 @@ class Run:
 
         outcomes = [self._sample(tuned, self._thinning(tuned))]
         try:
-            for _ in range(_REPAIRS):
-                if not (repair := self._repair(outcomes[0])):
+            repairs = stretches = 0
+            while True:
+                if stretches < _REPAIRS and (repair := self._stretch(outcomes[0])):
+                    stretches += 1
+                elif repairs < _REPAIRS and (repair := self._repair(outcomes[0])):
+                    repairs += 1
+                else:
                     break
                 # The last run is kept in case of Ctrl-C, unless that would double a large memory.
                 if sum(leaf.nbytes for leaf in outcomes[0].recording.leaves) > _KEPT_BYTES:
@@ -165,6 +178,24 @@ class Run:
             return _with_runaways(outcome, self.flat, self.warmup.growth > _RUNAWAY)
         return outcome
 
+    def _stretch(self, outcome: Outcome) -> tuple[Tuned, AnyArray] | None:
+        """A kernel tuned afresh with heavy tails stretched, or None if that cannot help."""
+        status = Status(int(outcome.diagnosis.code))
+        if status & _HOPELESS or not status & Status.HEAVY_TAILS or not self.may_stretch:
+            return None
+        density, plan, chains, trail = outcome.recording.continuation
+        tails, zeros = Tails.of(trail, plan.circles), as_float(np.zeros(self.size))
+        old = plan.stretch or Stretch(zeros, zeros)
+        weight = tails.weight * (old.scale == 0)
+        if weight.max() <= 1:
+            return None
+        fitted = as_float(np.array([tails.median, tails.width / 2]))
+        added = Stretch(*np.where(weight > _SUSPECT, fitted, 0))
+        plan = plan._replace(stretch=Stretch(*np.where(weight > _SUSPECT, fitted, old)))
+        self._prepare(density, plan)
+        tuned = self.warmup.run(plan, Start(added.enter(chains.state), tails.width))
+        return tuned, self._thinning(tuned)
+
     def _repair(self, outcome: Outcome) -> tuple[Tuned, int] | None:
         """A retuned kernel and a thinning that should do better, or None if nothing would."""
         (_, stats, continuation, _), diagnosis, _ = outcome
@@ -202,17 +233,30 @@ def _with_runaways(outcome: Outcome, flat: FlatModel, runaway: np.ndarray) -> Ou
     """Mark the parameters of these unconstrained coordinates as improper, if the prior may be."""
     if not flat.model.prior.unnormalized:
         return outcome
-    pairs = zip(flat.free.split(runaway), flat.layout.shapes, strict=True)
-    found = flat.layout.join(
-        [x if x.shape == shape else np.full(shape, x.any()) for x, shape in pairs]
-    )
-    old = outcome.diagnosis
+    old, found = outcome.diagnosis, _parameters(flat, runaway)
     culprits = old.culprits | {Status.IMPROPER: old.culprits[Status.IMPROPER] | found}
     code = old.code | flag(found.any(), Status.IMPROPER)
     return outcome._replace(diagnosis=old._replace(code=code, culprits=culprits))
 
 
+def _parameters(flat: FlatModel, marked: AnyArray) -> AnyArray:
+    """Which entries of the parameters go with the marked unconstrained coordinates."""
+    xp, pairs = namespace(marked), zip(flat.free.split(marked), flat.layout.shapes, strict=True)
+    return flat.layout.join(
+        [x if x.shape == shape else xp.full(shape, x.any()) for x, shape in pairs]
+    )
+
+
 def judge(recording: Recording, circles: Circles | None, flat: FlatModel) -> Outcome:
     diagnosis = diagnose(recording.leaves, circles, recording.stats, flat.model.prior.constant())
     code = diagnosis.code | flag(recording.interrupted, Status.INTERRUPTED)
-    return Outcome(recording, diagnosis._replace(code=code), circles)
+    _, plan, _, trail = recording.continuation
+    heavy = Tails.of(trail, plan.circles).weight > 1
+    if plan.stretch is not None:
+        # A tail that lies along no one coordinate is stretched into a ridge too narrow to follow.
+        heavy = heavy | (plan.stretch.scale > 0) & (code & np.int32(Status.DIVERGED) > 0)
+    # The draws in a lesser mode are far from the median too, but are no tail.
+    heavy = heavy & (code & np.int32(Status.SEPARATE_MODES) == 0)
+    culprits = diagnosis.culprits | {Status.HEAVY_TAILS: _parameters(flat, heavy)}
+    code = code | flag(heavy.any(), Status.HEAVY_TAILS)
+    return Outcome(recording, diagnosis._replace(code=code, culprits=culprits), circles)

@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from jaxstat.mcmc.kernel import State
 from jaxstat.mcmc.metric import Vector
+from jaxstat.mcmc.tails import Stretch
 from jaxstat.model import FlatModel
 from jaxstat.runtime import folding
 from jaxstat.runtime.arrays import AnyArray, as_float
@@ -69,12 +70,15 @@ def split(program: Program) -> Split:
     )
 
 
-def evaluate(density: Folded, u: Vector) -> State:
+def evaluate(density: Folded, u: Vector, stretch: Stretch | None = None) -> State:
+    if stretch is not None:
+        return stretch.pull_back(evaluate(density, stretch.position(u)), u)
     names = [name for name in density.split.outputs if name != "natural"]
     return State(u, *density.evaluate(names, u))
 
 
-def natural(density: Folded, u: Vector) -> Vector:
+def natural(density: Folded, u: Vector, stretch: Stretch | None) -> Vector:
+    u = u if stretch is None else stretch.position(u)
     return density.evaluate(["natural"], u, effects=False)[0]
 
 

@@ -32,6 +32,11 @@ _ADVICE = {
         "There are only about {ess:.0f} effective draws of {names}, and {wanted:.0f} are needed. "
         "Run for longer with posterior.extend(), or reparameterise."
     ),
+    Status.HEAVY_TAILS: (
+        "The tails of {names} are so heavy that the chains may have visited them too seldom. "
+        "Outside jit and vmap, and with the default method, js.sample tries to repair this. "
+        "Otherwise write each as sinh(z), or give it a prior with lighter tails."
+    ),
     Status.DIVERGED: (
         "Trajectories diverged on the way to {diverging} draws, so part of the posterior may have "
         "been missed. If a scale governs other parameters, write those as scale * z for standard z."

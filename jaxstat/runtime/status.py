@@ -35,6 +35,7 @@ class Status(enum.IntFlag):
     UNCONSTRAINED = 4096
     NOT_ASYMPTOTIC = 8192
     MISCALIBRATED = 16384
+    HEAVY_TAILS = 32768
 
     def __str__(self) -> str:
         return (self.name or "").lower().replace("_", " ").replace("|", ", ")

@@ -10,15 +10,8 @@ import jaxstat as js
 from benchmarks import hard
 from jaxstat import dist, mcmc
 
-FAR_TAILS = pytest.mark.xfail(
-    reason="a known fault: chains visit a Cauchy law's far tails too seldom, and are still ok",
-    raises=AssertionError,
-)
 
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[FAR_TAILS] * (name == "Cauchy")) for name in hard.HARD]
-)
+@pytest.mark.parametrize("name", hard.HARD)
 def test_hard_geometry_is_right_or_not_ok(name, quietly, agrees):
     case = hard.HARD[name]()
     for key in range(3):
