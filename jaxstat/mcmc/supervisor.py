@@ -255,8 +255,6 @@ def judge(recording: Recording, circles: Circles | None, flat: FlatModel) -> Out
     if plan.stretch is not None:
         # A tail that lies along no one coordinate is stretched into a ridge too narrow to follow.
         heavy = heavy | (plan.stretch.scale > 0) & (code & np.int32(Status.DIVERGED) > 0)
-    # The draws in a lesser mode are far from the median too, but are no tail.
-    heavy = heavy & (code & np.int32(Status.SEPARATE_MODES) == 0)
     culprits = diagnosis.culprits | {Status.HEAVY_TAILS: _parameters(flat, heavy)}
     code = code | flag(heavy.any(), Status.HEAVY_TAILS)
     return Outcome(recording, diagnosis._replace(code=code, culprits=culprits), circles)

@@ -47,7 +47,9 @@ def _measure(block: AnyArray) -> Tails:
     few = xp.sort(x[:, :: max(x.shape[1] // _SORTED, 1)], axis=1)
     low, median, high = (few[:, few.shape[1] * i // 4] for i in (1, 2, 3))
     width = (high - low) / 2
-    far = xp.abs(x - median[:, None]) > _FAR * width[:, None]
+    far = (xp.abs(x - median[:, None]) > _FAR * width[:, None]).reshape(block.shape).sum(axis=2)
+    # A chain that is mostly far is in a mode of its own, which R-hat reports, and not in a tail.
+    far = far * (2 * far < block.shape[2])
     return Tails(median, width, far.sum(axis=1) / (_SHARE * x.shape[1] + _EXCURSION))
 
 
