@@ -5,7 +5,6 @@ a program, but repeats them on every pass of a loop when the constants are argum
 """
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -50,17 +49,18 @@ class Split:
         fixed, literal, each = set(constants), set(graph.literals), list[Operation]()
         for operation in graph.operations:
             reads, pure = set(operation.reads), not operation.equation.effects
+            long = _with_long_rows(operation, fixed, blocks)
             if pure and reads <= literal:
                 # What follows from literals alone stays in the loop, where XLA folds it itself.
                 literal.update(operation.writes)
-            elif pure and (padding := as_padding(graph, operation, each, literal, fixed)):
+            elif blocks and (padding := as_padding(graph, long, each, literal, fixed)):
                 each.extend(padding)
                 continue
             elif pure and reads - fixed <= literal:
                 fixed.update(operation.writes)
                 if operation.equation.primitive.name not in _FREE:
                     continue
-            each.append(_with_long_rows(operation, fixed, FEWEST_ROWS if blocks else math.inf))
+            each.append(long)
         each = with_rows_scaled(graph, each) if blocks else each
         self.each = needed(each, outputs.values(), with_effects=True)
 
@@ -100,7 +100,7 @@ class Split:
     def compute(self, program: Program) -> list[Array]:
         """Do the work that is done once."""
         values = self.graph.literals | program.constants()
-        evaluate(map(native.by_vectors, self.once) if native.wanted() else self.once, values)
+        evaluate(native.by_vectors(self.graph, self.once), values)
         return [values[slot] if slot >= 0 else values[~slot].T for slot in self.computed]
 
     def fold(self, program: Program, computed: list[AnyArray] | None = None) -> "Folded":
@@ -139,20 +139,25 @@ def _split(graph: Graph, outputs: tuple[tuple[str, int], ...], blocks: bool) -> 
     return Split(graph, dict(outputs), blocks)
 
 
-def _with_long_rows(operation: Operation, fixed: set[int], most: float) -> Operation:
-    """A product of a vector and a constant tall, narrow matrix, rewritten on its transpose."""
+def _with_long_rows(operation: Operation, fixed: set[int], blocks: bool) -> Operation:
+    """A product with a constant tall, narrow matrix, rewritten on its transpose."""
     equation = operation.equation
     if equation.primitive.name != "dot_general":
         return operation
     contracting, batch = equation.params["dimension_numbers"]
     shapes = [var.aval.shape for var in equation.invars]  # type: ignore[attr-defined]
-    if sorted(map(len, shapes)) != [1, 2] or batch[0] or not contracting[0]:
-        return operation
     side = int(len(shapes[1]) == 2)
-    slot, (rows, columns) = operation.reads[side], shapes[side]
-    if slot not in fixed or not columns < _NARROW < rows < most:
+    if len(shapes[side]) != 2 or len(shapes[1 - side]) > 1 + blocks or batch[0]:
+        return operation
+    slot = operation.reads[side]
+    if slot not in fixed or len(contracting[0]) != 1 or not _is_narrow(shapes[side], blocks):
         return operation
     reads, contracting = list(operation.reads), list(contracting)
     reads[side], contracting[side] = ~slot, (1 - contracting[side][0],)
     parameters = equation.params | {"dimension_numbers": (tuple(contracting), batch)}
     return Operation(equation.replace(params=parameters), tuple(reads), operation.writes)
+
+
+def _is_narrow(shape: tuple[int, ...], blocks: bool) -> bool:
+    """Rows that are taken in blocks are read too few times to repay a transposed copy."""
+    return shape[1] < _NARROW < shape[0] and not (blocks and shape[0] >= FEWEST_ROWS)

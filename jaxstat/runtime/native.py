@@ -9,7 +9,7 @@ import contextvars
 import math
 
 # The attribute is XLA's own, so it is used only where it has been tested.
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -19,11 +19,11 @@ from jax.extend import core
 
 from jaxstat.runtime.arrays import AnyArray
 from jaxstat.runtime.devices import on_cpu
-from jaxstat.runtime.graph import ELEMENTWISE, Operation
+from jaxstat.runtime.graph import ELEMENTWISE, Graph, Operation
 
 _TESTED = (0, 12, 2) <= jax.__version_info__ < (0, 13)
-# Beyond this many numbers in an array, XLA hands sums and products to libraries.
-_LARGEST = 4095
+# With more numbers than this in an array, the schedule is a small part of the time.
+_LARGEST = 2**14
 _PLAIN = ELEMENTWISE | {
     *("argmax", "argmin", "broadcast_in_dim", "clamp", "concatenate", "cond", "cumprod", "cumsum"),
     *("custom_jvp_call", "dot_general", "dynamic_slice", "dynamic_update_slice", "gather", "iota"),
@@ -61,28 +61,32 @@ def natively(function: Callable[..., Any], *arrays: AnyArray) -> Any:
     return jax.tree.unflatten(jax.tree.structure(shapes), call(*arrays))
 
 
-def by_vectors(operation: Operation) -> Operation:
-    """A product of two matrices as a loop of products with vectors, which needs no library.
+def by_vectors(graph: Graph, operations: Sequence[Operation]) -> Sequence[Operation]:
+    """Each product of two matrices as a loop of products with vectors, which needs no library.
 
     The library would wake its threads, which takes ten times as long as a small product does.
     """
-    equation: Any = operation.equation
-    if equation.primitive.name != "dot_general":
+    return [_looped(graph, operation) for operation in operations] if wanted() else operations
+
+
+def _looped(graph: Graph, operation: Operation) -> Operation:
+    if operation.equation.primitive.name != "dot_general":
         return operation
-    (contracting, batch), types = equation.params["dimension_numbers"], equation.invars
-    if any(x.aval.ndim != 2 for x in (*types, *equation.outvars)) or batch[0]:
+    contracting, batch = operation.equation.params["dimension_numbers"]
+    *given, result = map(graph.shape, operation.reads + operation.writes)
+    if any(x.ndim != 2 for x in (*given, result)) or batch[0]:
         return operation
-    side = int(equation.outvars[0].aval.shape[1] < equation.outvars[0].aval.shape[0])
+    side = int(result.shape[1] < result.shape[0])
 
     def product(*pair: AnyArray) -> AnyArray:
-        rows = jnp.moveaxis(pair[side], contracting[side][0], 1)
-        each = jax.lax.map(
-            lambda row: jnp.tensordot(pair[1 - side], row, (contracting[1 - side], (0,))), rows
+        axes, rows = (
+            (contracting[1 - side], (0,)),
+            jnp.moveaxis(pair[side], contracting[side][0], 1),
         )
+        each = jax.lax.map(lambda row: jnp.tensordot(pair[1 - side], row, axes), rows)
         return each.T if side else each
 
-    shapes = (jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in types)
-    return operation._replace(equation=jax.make_jaxpr(jax.jit(product))(*shapes).eqns[0])
+    return operation._replace(equation=jax.make_jaxpr(jax.jit(product))(*given).eqns[0])
 
 
 def _equations(jaxpr: Any) -> Iterator[Any]:

@@ -30,7 +30,10 @@ def as_padding(
     matrix, other = graph.shape(reads[side]), graph.shape(reads[1 - side])
     plain = matrix.ndim == other.ndim == 2 and len(contracting[0]) == 1 and not batch[0]
     if not (
-        plain and reads[side] in fixed and matrix.size > _LARGE and matrix.dtype == other.dtype
+        plain
+        and max(reads[side], ~reads[side]) in fixed
+        and matrix.size > _LARGE
+        and matrix.dtype == other.dtype
     ):
         return []
 

@@ -40,9 +40,7 @@ def evaluate_in_blocks(
     # XLA takes these for cheap, and would work them out again for each column of a Hessian.
     stored = {op.writes[0] for op in operations if op.equation.primitive.name in ("sin", "cos")}
     if not plan:
-        evaluate(
-            map(native.by_vectors, operations) if native.wanted() else operations, values, stored
-        )
+        evaluate(native.by_vectors(graph, operations), values, stored)
         return
     evaluate(plan.before, values)
     made = {slot for operation in plan.inside for slot in operation.writes}
