@@ -15,7 +15,7 @@ from jaxstat.forecasting.algebra import joined, marginal, needed, part, prior_pr
 from jaxstat.likelihood.errors import Errors
 from jaxstat.optimize.minimum import implicit
 from jaxstat.runtime.arrays import AnyArray, as_float, is_traced, namespace
-from jaxstat.runtime.layout import Layout
+from jaxstat.runtime.layout import Layout, path_name
 from jaxstat.runtime.linalg import constant, diagonal, product, square_root
 from jaxstat.runtime.matrix import Matrix
 from jaxstat.runtime.spread import Spread
@@ -128,7 +128,8 @@ class Forecast(Errors, Tabulated, Result):
     def with_priors(self, priors: dict[str, Any]) -> "Forecast":
         """With independent Gaussian priors: by name, a standard deviation or a normal law."""
         total = self.total
-        for name, prior in priors.items():
+        for path, prior in jax.tree.leaves_with_path(priors, lambda x: not isinstance(x, dict)):
+            name = path_name(path)
             picks = np.eye(self.layout.size)[np.ravel(self.layout.entries(name))]
             total = total + as_float(
                 product(product(picks.T, prior_precision(name, prior, len(picks))), picks)

@@ -98,6 +98,14 @@ def _fisher(flat: FlatModel, x: Natural, simulation: Simulation | None) -> tuple
         return map_many(lambda x: _fisher(flat, x, simulation), x)
     if simulation is not None:
         simulation.check(flat)
+    matrix, errors = _information(flat, x, simulation)
+    if flat.model.memory["cube"]:
+        return matrix, errors
+    inside = jnp.stack(flat.model.prior.contains(flat.layout.split(x))).all()
+    return jnp.where(inside, matrix, np.nan), errors
+
+
+def _information(flat: FlatModel, x: Natural, simulation: Simulation | None) -> tuple[Array, Array]:
     kept = _independent(flat)
     if kept.all():
         return information(flat, flat.layout.split, x, simulation)

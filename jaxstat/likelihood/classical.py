@@ -137,7 +137,7 @@ def goodness_of_fit(optimum: Optimum, simulation: Simulation, simulated: bool) -
     flat.check_unchanged()
     if not found.present:
         raise TypeError("Goodness of fit needs a likelihood that returns distributions, not terms.")
-    if found.scales and not found.scales <= optimum.settings.goal.constant and not simulated:
+    if not found.scales <= optimum.settings.goal.constant and not simulated:
         raise ValueError(
             "The fit chose the size of the errors, so their chi-square says nothing about it. "
             "Give known errors, or compare it with a larger model by test()."

@@ -1,6 +1,6 @@
 """`js.fit`: reading its arguments, trying other starts, and saying what is wrong."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,16 +13,15 @@ from jaxstat.likelihood.optimum import Settings, Solution, other_errors, solve, 
 from jaxstat.likelihood.problem import Goal, pose
 from jaxstat.likelihood.quantity import coordinates
 from jaxstat.likelihood.result import Fit
+from jaxstat.likelihood.starts import best, explored, repaired, scattered
 from jaxstat.model import FlatModel, Model
 from jaxstat.model.flat import as_parameters
 from jaxstat.model.simulation import Simulator
 from jaxstat.optimize import Minimizer, Optax
-from jaxstat.optimize.minimum import VALUE_KNOWN
 from jaxstat.runtime.arrays import (
     AnyArray,
     Packed,
     Static,
-    as_float,
     assemble,
     is_eager,
     is_traced,
@@ -31,16 +30,12 @@ from jaxstat.runtime.arrays import (
     whole_number,
 )
 from jaxstat.runtime.calls import run
-from jaxstat.runtime.keys import as_seed, uniform
+from jaxstat.runtime.keys import as_seed
 from jaxstat.runtime.precision import float_dtype
 from jaxstat.runtime.status import Status, announce, flag
 from jaxstat.runtime.table import listed
 
 _COVARIANCES = "observed", "expected", "sandwich"
-# Other starts that a failed fit tries. One that is not finite costs almost nothing.
-_REPAIRS, _SETTLED_REPAIRS, _MOST_STARTS = 16, 4, 256
-# How far they are from the centre of the prior, or from the user's start.
-_RADII = np.array([1, 0.3, 1, 0.1, 2, 0.5, 4, 1])
 _SIMULATIONS = 4000
 _with_derivatives = jax.jit(with_derivatives, static_argnums=2)
 
@@ -107,20 +102,26 @@ def fit(
 
     requests = [request] if points is None else [_request(flat, x, held) for x in points]
     if starts is not None and points is None:
-        others = _scattered(flat, settings, request, key)
+        others = scattered(flat, settings, request, key)
         requests += [next(others) for _ in range(whole_number("starts", starts, 1) - 1)]
     if eager := is_eager():
         solutions = [_checked(flat, attempt(request)) for request in requests[: len(points or [0])]]
         solutions += map(attempt, requests[len(solutions) :])
-        solution = solutions[0] if len(solutions) == 1 else _best(solutions)
-        if solution.stop.code:
-            others = _scattered(flat, settings, request, np.array([1, 0], np.uint32) ^ as_seed(key))
-            solution = _repaired(solutions, map(attempt, others), method is None)
+        solution = solutions[0] if len(solutions) == 1 else best(solutions)
+        guessed = solution.stop.ridged and starts is None and method is None
+        if solution.stop.code or guessed:
+            seed = np.array([1, 0], np.uint32) ^ as_seed(key)
+            more = map(attempt, scattered(flat, settings, request, seed))
+            solution = repaired(
+                explored(solution, more) if guessed else solutions, more, not method
+            )
     else:
         several = len(requests) > 1
-        solution = _best(jax.vmap(attempt)(jnp.stack(requests))) if several else attempt(request)
+        solution = best(jax.vmap(attempt)(jnp.stack(requests))) if several else attempt(request)
         solution = _with_derivatives(solution, flat, settings, request[flat.free.size :])
 
+    if len(requests) > 1:
+        settings = settings._replace(starts=len(requests))
     source = flat, problem.packed
     result = assemble(
         Fit,
@@ -214,60 +215,8 @@ def _request(flat: FlatModel, init: PyTree, held: Any) -> AnyArray:
     return request
 
 
-def _scattered(
-    flat: FlatModel, settings: Settings, request: AnyArray, key: Any
-) -> Iterator[AnyArray]:
-    """Other starts: by turns round the user's own values, and anywhere in the prior's bulk."""
-    size, seed = flat.free.size, as_seed(key)
-    own = coordinates(flat.layout, flat.free, settings.direct)
-    whole = np.zeros(flat.layout.size, bool)
-    for i in settings.goal.constant:
-        whole[flat.layout.slices[i]] = True
-    loose, given = ~whole & ~np.isin(own, settings.fixed), request[size:]
-    for i in range(2**31):
-        noise = (2 * uniform(seed, i, request.shape) - 1) * _RADII[i // 2 % len(_RADII)]
-        xp = namespace(noise, given)
-        moved = xp.where(own >= 0, given * xp.exp(noise[size:]), np.nan)
-        values = xp.where(loose, np.nan if i % 2 else moved, given)
-        yield as_float(xp.concatenate([noise[:size], values]))
-
-
 def _checked(flat: FlatModel, solution: Solution) -> Solution:
     if solution.misplaced is not None and solution.misplaced.any():
         names = [flat.free.labels[i] for i in np.flatnonzero(solution.misplaced)]
         raise ValueError(f"The start or fixed value of {listed(names)} is outside its support.")
     return solution
-
-
-def _repaired(solutions: list[Solution], others: Iterator[Solution], retry: bool) -> Solution:
-    """A method that the user chose gets another start only until one is finite."""
-    finite = sum(not one.stop.code & Status.NOT_FINITE.value for one in solutions)
-    for _ in range(_MOST_STARTS):
-        best = _best(solutions)
-        status = Status(int(best.stop.code))
-        if not status & ~Status.LOW_PRECISION:
-            break
-        if finite > (0 if not retry else _REPAIRS if status & ~VALUE_KNOWN else _SETTLED_REPAIRS):
-            break
-        if not (other := next(others)).stop.code & Status.NOT_FINITE.value:
-            solutions.append(other)
-            finite += 1
-    return _best(solutions)
-
-
-def _best(solutions: list[Solution] | Solution) -> Solution:
-    """The highest proper optimum; or the highest point, if there is none or it is surely higher."""
-    if isinstance(solutions, list):
-        solutions = jax.tree.map(lambda *each: np.stack(each), *solutions)
-    assert isinstance(solutions, Solution)
-    xp, code = namespace(solutions.stop.code), solutions.stop.code
-    values = xp.nan_to_num(solutions.stop.value, nan=np.inf)
-    with np.errstate(all="ignore"):
-        # An earlier start wins a tie.
-        margin = 1e-6 + 100 * np.finfo(values.dtype).eps * abs(values.min())
-        settled = xp.where(code & ~np.int32(VALUE_KNOWN), np.inf, values + margin * (code != 0))
-        proper = xp.argmax(settled <= settled.min() + 0.5 * margin)
-        chosen = xp.where(code[proper] == 0, proper, xp.argmax(values <= values.min() + margin))
-        beaten = flag(values[chosen] > values.min() + 1e3 * margin, Status.NOT_A_MINIMUM)
-    best = jax.tree.map(lambda x: x[chosen], solutions)
-    return best._replace(stop=best.stop._replace(code=best.stop.code | beaten))

@@ -14,6 +14,7 @@ from jaxstat.likelihood.optimum import Optimum, dense_hessian, expected, other_e
 from jaxstat.likelihood.outcome import Test
 from jaxstat.likelihood.quantity import Quantity
 from jaxstat.likelihood.restriction import Anchor, Restricted, Values, doubts, rounding
+from jaxstat.likelihood.starts import searched
 from jaxstat.model.simulation import redrawn
 from jaxstat.runtime.arrays import AnyArray, Static, namespace, replace
 from jaxstat.runtime.calls import run, staged
@@ -25,6 +26,8 @@ from jaxstat.runtime.status import Status, flag
 NAMES = {"likelihood_ratio": "Likelihood-ratio test", "wald": "Wald test", "score": "Score test"}
 # Statistics this close are ties, as those of counts often are.
 TIE = 1e-6
+# The starts of each simulation's fit, when it has to look elsewhere.
+ELSEWHERE = 64
 
 
 class Question(NamedTuple):
@@ -44,6 +47,7 @@ class _Null(NamedTuple):
         inward: 1 for a coordinate on its lower bound, -1 on its upper, and otherwise 0.
         sides: the same for each quantity.
         crowded: whether any other coordinate is on a bound.
+        outside: whether the target is beyond the quantities' range.
     """
 
     fit: Restricted
@@ -56,6 +60,7 @@ class _Null(NamedTuple):
     inward: Array
     sides: Values
     crowded: Array
+    outside: Array
     gradient: Array
     hessian: Array | None
 
@@ -90,6 +95,8 @@ def _fit_null(anchor: Anchor, quantity: Quantity, target: Values, curved: Static
         inward,
         sides,
         crowded,
+        (abs(found.reached - target) > 1e-4 * profile.widths).any()
+        & (doubts(found.code, 0 * fit.value) == 0),
         fit.objective.gradient(z)[1],
         dense_hessian(fit.objective, z) if curved.value else None,
     )
@@ -106,8 +113,7 @@ def _measure(
     sign, own = xp.sign(null.offset[0]), doubts(null.fit.code, top)
     if question.method == "likelihood_ratio":
         rise = null.fit.value - top
-        # A null under which the data are impossible is simply rejected.
-        code = doubts(optimum.code, top) | (own & ~np.int32(Status.NOT_FINITE))
+        code = doubts(optimum.code, top) | own
         return xp.where(rise > rounding(top) + 1e-11, 2 * rise, 0), sign, code, null
     if question.method == "wald":
         spread = optimum.spread.through(null.jacobian)
@@ -153,7 +159,7 @@ def test(
         question = question._replace(information="expected" if exact else "observed")
     statistic, sign, code, null = _measure(optimum, quantity, target, question, simulation)
     xp = namespace(statistic, code)
-    if xp is np and null.fit.value == np.inf and not null.fit.code:
+    if xp is np and null.outside:
         raise ValueError("The null is outside the parameters' supports, or cannot be reached.")
 
     p, inexact = boundary.p_value(statistic, null.df, null.covariance, null.sides)
@@ -172,10 +178,13 @@ def test(
     if not simulated:
         return found
 
+    # A parameter that the null loses can be anywhere, and noise gives it an optimum in many places.
+    starts = max(optimum.settings.starts, ELSEWHERE if xp is np and idle else 1)
+
     def toy(key: Array, optimum: Optimum, *arguments: Any) -> Array:
         quantity, target, null, simulation = arguments
         flat = redrawn(optimum.flat, null.natural, key, simulation.custom)
-        other = optimum.again(flat, null.fit.position)
+        other = searched(optimum, flat, null.fit.position, starts)
         if question.method == "wald":
             other = replace(other, errors=other_errors(other, simulation))
         statistic, sign, code, _ = _measure(other, quantity, target, question, simulation)
@@ -185,7 +194,8 @@ def test(
     signed = repeated(toy, simulation, optimum, quantity, target, null, simulation)
     way = question.side or 1
     observed = way * statistic * (sign if question.side else 1)
-    return found.calibrated(abs(signed), way * signed >= observed - TIE * (1 + statistic))
+    found = found.calibrated(abs(signed), way * signed >= observed - TIE * (1 + statistic))
+    return replace(found, code=found.code | flag(idle & (starts == 1), Status.NOT_ASYMPTOTIC))
 
 
 def repeated(

@@ -1,5 +1,6 @@
 """The expected Fisher information: exact where the laws allow, and otherwise by simulation."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -57,13 +58,15 @@ class Laws(NamedTuple):
     Attributes:
         exact: whether they give the information in closed form or by quadrature.
         irregular: the entries whose support depends on the parameters, and so have none.
-        scales: if every law is normal, the leaves on which any of their spreads depend.
+        normal: whether they are all normal.
+        scales: the leaves on which the spread of any normal one depends.
     """
 
     present: bool
     exact: bool = False
     irregular: tuple[str, ...] = ()
-    scales: frozenset[int] | None = None
+    normal: bool = False
+    scales: frozenset[int] = frozenset()
 
 
 def laws(flat: FlatModel) -> Laws:
@@ -158,7 +161,8 @@ def _examine(flat: FlatModel) -> Laws:
         present=True,
         exact=all(usable) and not any(rests) and not any(supports),
         irregular=tuple(name for name, read in zip(names, supports, strict=True) if read),
-        scales=frozenset().union(*spreads) if all(normal) else None,
+        normal=all(normal),
+        scales=frozenset().union(*itertools.compress(spreads, normal)),
     )
 
 

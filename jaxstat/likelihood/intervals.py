@@ -53,7 +53,7 @@ def _ends(anchor: Anchor, quantity: Quantity, fall: Scalar, brief: Static) -> li
         value = profile.centre + crossing.distance * direction
         # Exactly the bound, where that is what ends it.
         bound = jnp.where(lane < count, low, high)
-        value = jnp.where(abs(value - bound) <= 1e-9 * profile.widths, bound, value)[0]
+        value = jnp.where(abs(value - bound) <= 1e-6 * profile.widths, bound, value)[0]
         found = crossing.found
         more = [crossing.is_root, found.position, found.slope[0]]
         return [value, crossing.code] + ([] if brief.value else more)

@@ -139,10 +139,10 @@ def _price(optimum: Optimum) -> float:
 def _fit_at(anchor: Anchor, quantity: Quantity, target: Array) -> tuple[Array, ...]:
     profile = anchor.surroundings().profile(quantity)
     found = profile.at(target, profile.top)
-    # Where the data are impossible without a signal, the other parameters stay as they are.
-    z = found.position
+    # The data may be impossible without a signal, so that the fit stops just short of it.
+    z = jnp.where(quantity.evaluate(found.position, "jacobian")[0][0] > 0, target, found.position)
     natural = anchor.problem.programs().report.evaluate(["natural"], z)[0]
-    return z, natural, found.code & ~np.int32(Status.NOT_FINITE)
+    return z, natural, found.code
 
 
 def _asymptotic(
@@ -180,7 +180,7 @@ def _asymptotic(
             both, slopes, fits = statistics(zero + distance * width, last.found[:2])
             residual, slope = jax.jvp(excess, (both,), (slopes * width,))
             code = doubts(fits[0].code | fits[1].code, data.fit.value)
-            return Probe(residual, slope, 0 * residual, code, (*fits, both))
+            return Probe(distance, residual, slope, 0 * residual, code, (*fits, both))
 
         guess = 2 + jnp.where(jnp.isnan(band), (best - zero) / width, 0.5 * band)
         room = (data.own(data.fit.box.high, np.inf)[0] - zero) / width
@@ -213,9 +213,8 @@ def _along(optimum: Optimum, quantity: Quantity, grid: Array) -> tuple[Array, ..
     def step(near: Any, signal: Scalar) -> tuple[Any, tuple[Array, ...]]:
         found = profile.at(signal[None], near, 1e-5)
         q = jnp.where(signal > profile.centre[0], 2 * (found.value - profile.fit.value), 0)
-        code = doubts(found.code, profile.fit.value) & ~np.int32(Status.NOT_FINITE)
-        following = jax.tree.map(lambda *x: jnp.where(found.value < np.inf, *x), found, near)
-        return following, (jnp.maximum(q, 0), found.position, code)
+        code = doubts(found.code, profile.fit.value)
+        return found, (jnp.maximum(q, 0), found.position, code)
 
     return jax.lax.scan(step, profile.top, grid)[1]
 

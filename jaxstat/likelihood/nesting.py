@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,12 +15,15 @@ from jaxstat.likelihood.optimum import Optimum
 from jaxstat.likelihood.outcome import Test
 from jaxstat.likelihood.quantity import coordinates
 from jaxstat.likelihood.restriction import doubts
+from jaxstat.likelihood.starts import searched
 from jaxstat.model import FlatModel
 from jaxstat.model.observations import described, has_laws
 from jaxstat.model.simulation import merged, replicate
 from jaxstat.runtime.arrays import is_traced, namespace
 from jaxstat.runtime.layout import path_name
 from jaxstat.runtime.status import Status, flag
+
+_ENDLESS = 1e14
 
 
 def count(optimum: Optimum) -> int:
@@ -41,7 +45,8 @@ def check_nested(full: Optimum, reduced: Optimum) -> None:
     different = [
         name
         for name in first.keys() & second.keys()
-        if not np.array_equal(first[name], second[name], equal_nan=True)
+        if first[name].shape == second[name].shape
+        and not np.array_equal(first[name], second[name], equal_nan=True)
     ]
     if different or full.solution.observations != reduced.solution.observations:
         raise ValueError(
@@ -60,7 +65,9 @@ def _observations(flat: FlatModel) -> dict[str, Any]:
 
     jax.eval_shape(note, jnp.zeros(flat.layout.size))
     named = {path_name(path, "data"): leaf for path, leaf in jax.tree.leaves_with_path(data)}
-    return {name: leaf for name, leaf in named.items() if name in names}
+    # Terms do not say which entries are observed.
+    arrays = {name: leaf for name, leaf in named.items() if eqx.is_array(leaf)}
+    return {name: leaf for name, leaf in arrays.items() if name in names or not names}
 
 
 def as_point(full: Optimum, reduced: Optimum) -> dict[str, Any] | None:
@@ -86,33 +93,55 @@ def as_point(full: Optimum, reduced: Optimum) -> dict[str, Any] | None:
     x[[place[label] for label in small]] = reduced.solution.natural
     low, high = (end[own[lacking]] for end in full.solution.box)
     full.flat.check_unchanged()
-    for values in np.clip(0, low, high), low, high, np.clip(1, low, high):
-        x[lacking] = values
+
+    def matches(x: np.ndarray) -> bool:
         height = full.flat.staged(_log_likelihood, x)
-        if np.isclose(height, reduced.solution.log_likelihood, rtol=1e-12, atol=1e-7):
-            return {labels[i]: x[i] for i in tested}
+        return bool(np.isclose(height, reduced.solution.log_likelihood, rtol=1e-12, atol=1e-7))
+
+    for values in np.clip(0, low, high), low, high, np.clip(1, low, high):
+        x[lacking] = np.clip(values, -_ENDLESS, _ENDLESS)
+        if matches(x):
+            # A parameter that then has no effect, as a peak's position, is no part of the null.
+            for i in lacking:
+                if matches(moved := np.where(np.arange(len(x)) == i, full.solution.natural, x)):
+                    x, tested = moved, [j for j in tested if j != i]
+            return {labels[i]: x[i] for i in tested} or None
     return None
+
+
+def is_endless(point: dict[str, Any]) -> bool:
+    """Whether the null is a limit, as a Poisson law is of the negative binomial."""
+    return not is_traced(point) and any(abs(value) >= _ENDLESS for value in point.values())
 
 
 def _log_likelihood(flat: FlatModel, x: Array) -> Array:
     return flat.log_terms(x).sum()
 
 
-def test_nested(full: Optimum, reduced: Optimum, simulation: Simulation, simulated: bool) -> Test:
-    """By their log-likelihoods alone."""
+def test_nested(
+    full: Optimum, reduced: Optimum, endless: bool, simulation: Simulation, simulated: bool
+) -> Test:
+    """By their log-likelihoods alone. An ``endless`` null is on a boundary at infinity."""
     statistic, code = _ratio(full, reduced)
     df = np.int32(count(full) - count(reduced))
     box, stop = full.solution.box, full.solution.stop
     code |= flag((stop.held & ~box.fixed).any(), Status.NOT_ASYMPTOTIC)
     p = reference.chi_square_above(df, statistic)[()]
-    found = Test(code, statistic, df, p, 0 * p, NAMES["likelihood_ratio"])
+    if endless:
+        p = 0.5 * (p + reference.chi_square_above(df - 1, statistic)[()])
+    found = Test(code, statistic, df, p, 0 * p, NAMES["likelihood_ratio"], np.bool(endless))
     if not simulated:
         return found
 
     def toy(key: Array, reduced: Optimum, full: Optimum) -> Array:
         drawn = replicate(reduced.flat, reduced.solution.natural, key, simulation.custom)
         fits = (
-            x.again(x.flat.with_data(merged(x.flat.data.unpack(), drawn)), x.solution.stop.position)
+            searched(
+                x,
+                x.flat.with_data(merged(x.flat.data.unpack(), drawn)),
+                x.solution.stop.position,
+                x.settings.starts,
+            )
             for x in (full, reduced)
         )
         statistic, code = _ratio(*fits)
@@ -126,4 +155,5 @@ def _ratio(full: Optimum, reduced: Optimum) -> tuple[Any, Any]:
     top = full.solution.log_likelihood
     rise = top - reduced.solution.log_likelihood
     code = doubts(full.code | reduced.code, top) | flag(rise < -1e-4, Status.NOT_A_MINIMUM)
-    return 2 * namespace(rise).maximum(rise, 0), code
+    # A fit that ran off towards the null stops a little short of it.
+    return 2 * namespace(rise).where(rise > 1e-9, rise, 0)[()], code

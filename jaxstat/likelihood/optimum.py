@@ -63,6 +63,7 @@ class Settings(NamedTuple):
     fixed: tuple[int, ...]
     direct: tuple[bool, ...]
     ignored: tuple[str, ...]
+    starts: int = 1
 
 
 class Optimum(Result):
@@ -108,7 +109,9 @@ class Optimum(Result):
     def again(self, flat: FlatModel, start: Vector, box: Box | None = None) -> "Optimum":
         """The same fit of other data, or in another box. It has no derivatives."""
         problem = pose(flat, self.settings.goal, self.settings.method)
-        solution = run(_resume, problem, box or self.solution.box, start)
+        return self.of(flat, problem, run(resume, problem, box or self.solution.box, start))
+
+    def of(self, flat: FlatModel, problem: Problem, solution: Solution) -> "Optimum":
         source = flat, problem.packed
         return replace(self, code=solution.stop.code, solution=solution, errors=None, source=source)
 
@@ -146,7 +149,7 @@ def solve(problem: Problem, pinned: Static, request: Vector) -> Solution:
     return solution._replace(stop=solution.stop._replace(code=code), misplaced=misplaced)
 
 
-def _resume(problem: Problem, box: Box, start: Vector) -> Solution:
+def resume(problem: Problem, box: Box, start: Vector) -> Solution:
     programs = problem.programs()
     return _finish(programs, programs.cost.objective(), box, Start(start, start))
 

@@ -91,9 +91,9 @@ def _trace(flat: FlatModel, goal: Goal, method: Minimizer | None) -> Programs:
     if method is None or method.scores:
         found = laws(flat)
         # Least squares are far safer from a poor start than Newton's steps on their likelihood.
-        resting = found.scales or resting
+        resting = found.scales
         steered = set(range(len(flat.layout.names))) - resting - goal.constant
-        squares = found.scales is not None and bool(steered) and not any(flat.model.prior.moving)
+        squares = found.normal and bool(steered) and not any(flat.model.prior.moving)
         if method is None:
             suits = squares and not goal.posterior and size <= MOST_DENSE
             method = LevenbergMarquardt() if suits else Newton()

@@ -14,7 +14,7 @@ from jaxstat.optimize import conjugate
 from jaxstat.optimize.minimum import VALUE_KNOWN, Stop
 from jaxstat.optimize.newton import lowest
 from jaxstat.optimize.objective import Box, Objective, Scalar, Square, Start, Vector
-from jaxstat.runtime.arrays import namespace
+from jaxstat.runtime.arrays import namespace, select
 from jaxstat.runtime.linalg import diagonal, restricted, times
 from jaxstat.runtime.precision import matmul
 from jaxstat.runtime.spread import Spread
@@ -23,7 +23,7 @@ from jaxstat.runtime.status import Status, flag
 Values = Float[Array, " k"]
 
 TOLERANCE = 1e-10
-_MOST_ROUNDS = 12
+_MOST_ROUNDS = 60
 
 
 class Restricted(NamedTuple):
@@ -32,7 +32,8 @@ class Restricted(NamedTuple):
     Attributes:
         error: how much lower it may really be.
         slope: its derivative in the target.
-        reached: the quantities' values at ``position``.
+        reached: the quantities' values at ``position``, which is as near as they could be taken.
+        nearest: the least cost there.
     """
 
     position: Vector
@@ -40,6 +41,7 @@ class Restricted(NamedTuple):
     error: Scalar
     slope: Values
     reached: Values
+    nearest: Scalar
     code: Array
 
 
@@ -132,7 +134,9 @@ class Profile(NamedTuple):
     def top(self) -> Restricted:
         fit = self.fit
         zeros = jnp.zeros_like(self.centre)
-        return Restricted(fit.position, fit.value, zeros[0], zeros, self.centre, jnp.int32(0))
+        return Restricted(
+            fit.position, fit.value, zeros[0], zeros, self.centre, fit.value, jnp.int32(0)
+        )
 
     def own(self, vector: Vector, otherwise: float) -> Values:
         """The entries of a vector over the coordinates, if the quantities are coordinates."""
@@ -149,56 +153,127 @@ class Profile(NamedTuple):
         return jnp.where(direction == 0, np.inf, room / abs(direction)).min()
 
     def at(self, target: Values, near: Restricted, tolerance: Any = TOLERANCE) -> Restricted:
-        """Start from a solution for a target nearby."""
-        start = Start(near.position + times(self.tangent, target - near.reached), near.position)
-        found = (self._pinned if self.quantity.program is None else self._penalised)(
-            target, start, tolerance
-        )
+        """Follow the profile from a solution nearby. A flag says that it may go further."""
+        follow = self._pinned if self.quantity.program is None else self._penalised
+        found = follow(target, near._replace(value=near.nearest, code=0 * near.code), tolerance)
         # A fit that is beaten here was not the best.
-        beaten = found.value < self.fit.value - 1e-4 - rounding(found.value)
+        beaten = found.nearest < self.fit.value - 1e-4 - rounding(found.nearest)
         return found._replace(code=found.code | flag(beaten, Status.NOT_A_MINIMUM))
 
-    def _pinned(self, target: Values, start: Start, tolerance: Any) -> Restricted:
-        (picks,), box = self.quantity.evaluate(start.position, "jacobian"), self.fit.box
-        chosen, placed = picks.any(axis=0), times(picks.T, target)
-        inside = (~chosen | (abs(box.clip(placed) - placed) <= 1e-9 * self.fit.widths)).all()
-        pinned = box.pinned(chosen, box.clip(placed))
-        stop = lowest(self.fit.objective, pinned, start, tolerance, self.fit.hessian)
-        slope = self.own(stop.gradient, 0)
-        return _outcome(stop, stop.value, slope, target, inside)
-
-    def _penalised(self, target: Values, start: Start, _: Any) -> Restricted:
-        """The method of multipliers (Nocedal and Wright 2006, section 17.3)."""
-        epsilon = float(np.finfo(target.dtype).eps)
-        allowed = max(1e-7, 30 * epsilon) * self.widths + 30 * epsilon * abs(target)
+    def _pinned(self, target: Values, near: Restricted, tolerance: Any) -> Restricted:
+        """Where the cost is not finite at the start, go part of the way first."""
+        fit, (picks,) = self.fit, self.quantity.evaluate(near.position, "jacobian")
+        chosen, hair = picks.any(axis=0), _hair(self.widths, target)
+        low, high = self.own(fit.box.low, -np.inf), self.own(fit.box.high, np.inf)
+        end, bounded = jnp.clip(target, low, high), ((target <= low) | (target >= high)).any()
 
         def attempt(state: tuple[Any, ...]) -> tuple[Any, ...]:
-            last, start, stiffness, count = state
-            weights, pull = stiffness / self.widths**2, -last.slope
-            objective = _with_penalty(self.fit.objective, self.quantity, target, pull, weights)
-            stop = lowest(objective, self.fit.box, start, TOLERANCE)
-            (reached,) = self.quantity.evaluate(stop.position, "value")
-            miss = reached - target
-            # The cost itself, carried the rest of the way along its slope.
-            value = stop.value + 0.5 * jnp.sum(weights * miss**2)
-            found = _outcome(stop, value, -pull - weights * miss, reached, True)
-            slow = (abs(miss) > jnp.maximum(0.03 * abs(last.reached - target), allowed)).any()
-            stiffness = jnp.minimum(stiffness * jnp.where(slow, 10, 1), 1e-4 / epsilon)
-            return found, Start(stop.position, stop.position), stiffness, count + 1
-
-        def missed(found: Restricted) -> Array:
-            return ~(abs(found.reached - target) <= allowed).all()
+            last, share, count, _ = state
+            goal = jnp.where(share == 1, end, last.reached + share * (end - last.reached))
+            start = Start(last.position + times(self.tangent, goal - last.reached), last.position)
+            box = fit.box.pinned(chosen, times(picks.T, goal))
+            stop = lowest(fit.objective, box, start, tolerance, fit.hessian)
+            found = _outcome(stop, stop.value, self.own(stop.gradient, 0), goal)
+            good = jnp.isfinite(stop.value)
+            # A bound where only the derivatives fail is best approached all at once.
+            shorter = jnp.where((share == 1) & bounded, 0.999, share / 3)
+            following = jnp.where(good, jnp.minimum(2 * share, 1), shorter)
+            return select(good, found, last), following, count + 1, good & (share == 1)
 
         def going(state: tuple[Any, ...]) -> Array:
-            return (state[3] == 0) | (missed(state[0]) & (state[3] < _MOST_ROUNDS))
+            last, share, count, done = state
+            return (
+                ~done
+                & (count < _MOST_ROUNDS)
+                & ((count == 0) | (share * abs(end - last.reached) > hair).any())
+            )
 
-        first = self.top._replace(slope=times(self.precision, target - self.centre))
-        stiffness = jnp.full((), min(300, 1e-5 / epsilon), target.dtype)
-        found = jax.lax.while_loop(going, attempt, (first, start, stiffness, jnp.int32(0)))[0]
-        beyond = missed(found) & jnp.isfinite(found.value)
+        start = near, jnp.ones((), target.dtype), jnp.int32(0), jnp.bool(False)
+        found, _, _, done = jax.lax.while_loop(going, attempt, start)
+        arrived = done | (abs(end - found.reached) <= 1e3 * hair).all()
+        there = jnp.where(chosen, times(picks.T, end), found.position)
+        value = jax.lax.cond(done, lambda: found.value, lambda: fit.objective.value(there))
+        possible = arrived & (abs(end - target) <= hair).all() & jnp.isfinite(value)
         return found._replace(
-            value=jnp.where(beyond, np.inf, found.value), code=jnp.where(beyond, 0, found.code)
+            value=jnp.where(possible, value, np.inf),
+            code=found.code | flag(~arrived, Status.NOT_FINITE),
         )
+
+    def _penalised(self, target: Values, near: Restricted, _: Any) -> Restricted:
+        """The method of multipliers (Nocedal and Wright 2006, 17.3), a few widths at a time.
+
+        A function's width may change by orders of magnitude on the way, so it is measured anew.
+        """
+        fit, epsilon = self.fit, float(np.finfo(target.dtype).eps)
+
+        def widths(z: Vector) -> Values:
+            jacobian, hessians = self.quantity.evaluate(z, "jacobian", "hessians")
+            assert fit.covariance is not None
+            own = jnp.sqrt(abs(jnp.sum(matmul(jacobian, fit.covariance) * jacobian, axis=1)))
+            own += 0.5 * abs(hessians * fit.covariance[None]).sum(axis=(1, 2))
+            return jnp.where((own > 0) & (own < np.inf), own, self.widths)
+
+        def attempt(walk: _Walk) -> _Walk:
+            last, remaining = walk.last, target - walk.last.reached
+            step = remaining * jnp.minimum(walk.stride / (abs(remaining) / walk.widths).max(), 1)
+            scale = jnp.maximum(abs(step), 0.3 * abs(last.reached - self.centre))
+            scale = jnp.where(scale > 0, jnp.minimum(scale, walk.widths), walk.widths)
+            goal, weights = last.reached + step, walk.stiffness / scale**2
+            pull = jnp.clip(-last.slope, -weights * scale, weights * scale)
+            objective = _with_penalty(fit.objective, self.quantity, goal, pull, weights)
+            stop = lowest(objective, fit.box, Start(last.position, last.position), TOLERANCE)
+            (reached,) = self.quantity.evaluate(stop.position, "value")
+            # Whatever it reached, this is the best point with those values.
+            miss, local = reached - goal, widths(stop.position)
+            value = stop.value - jnp.sum(miss * (pull + 0.5 * weights * miss))
+            found, good = (
+                _outcome(stop, value, -pull - weights * miss, reached),
+                jnp.isfinite(value),
+            )
+            allowed = _hair(100 * jnp.minimum(scale, local), target)
+            followed = good & (abs(miss) <= 0.1 * abs(step) + allowed).all()
+            still = (abs(stop.position - last.position) <= 1e-4 * fit.widths).all()
+            still |= (abs(reached - last.reached) <= 1e-9 * abs(miss)).all()
+            stiffness = jnp.minimum(walk.stiffness * jnp.where(followed, 1, 10), 1e-5 / epsilon)
+            return _Walk(
+                select(good, found, last),
+                jnp.where(good, local, walk.widths),
+                walk.stride * jnp.where(followed, 2, jnp.where(good, 1, 0.2)),
+                stiffness,
+                jnp.where(~followed & (still | ~good), walk.stuck + 1, 0),
+                walk.rounds + 1,
+                good & (abs(reached - target) <= allowed).all(),
+            )
+
+        one, zero = jnp.ones((), target.dtype), jnp.int32(0)
+        first = min(300, 1e-5 / epsilon) * one
+        walk = _Walk(near, widths(near.position), 3 * one, first, zero, zero, jnp.bool(False))
+        walk = jax.lax.while_loop(
+            lambda walk: ~walk.done & (walk.stuck < 3) & (walk.rounds < _MOST_ROUNDS), attempt, walk
+        )
+        # One that more force does not move is at the end of its range.
+        found, ended = walk.last, walk.done | (walk.stuck >= 3)
+        value = found.nearest + jnp.sum(found.slope * (target - found.reached))
+        return found._replace(
+            value=jnp.where(walk.done, value, np.inf),
+            code=found.code | flag(~ended, Status.NOT_CONVERGED),
+        )
+
+
+class _Walk(NamedTuple):
+    last: Restricted
+    widths: Values
+    stride: Scalar
+    stiffness: Scalar
+    stuck: Array
+    rounds: Array
+    done: Array
+
+
+def _hair(widths: Values, values: Values) -> Values:
+    """A distance too small to matter, or to be seen."""
+    epsilon = float(np.finfo(values.dtype).eps)
+    return max(1e-9, epsilon) * widths + 8 * epsilon * abs(values)
 
 
 def rounding(value: Scalar) -> Scalar:
@@ -210,11 +285,8 @@ def doubts(code: Array, value: Scalar) -> Array:
     return (code & ~np.int32(VALUE_KNOWN)) | flag(rounding(value) > 0.1, Status.LOW_PRECISION)
 
 
-def _outcome(stop: Stop, value: Scalar, slope: Values, reached: Values, inside: Any) -> Restricted:
-    finite = (stop.code & np.int32(Status.NOT_FINITE)) == 0
-    value = jnp.where(inside & finite, value, np.inf)
-    code = jnp.where(inside, stop.code, 0)
-    return Restricted(stop.position, value, stop.decrement, slope, reached, code)
+def _outcome(stop: Stop, value: Scalar, slope: Values, reached: Values) -> Restricted:
+    return Restricted(stop.position, value, stop.decrement, slope, reached, value, stop.code)
 
 
 def _with_penalty(

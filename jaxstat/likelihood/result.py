@@ -167,13 +167,17 @@ class Fit(Errors, Tabulated, Optimum):
         fit, null = refuse_derivatives((self, null), "A test")
         if isinstance(null, Fit):
             nesting.check_nested(fit, null)
-            if (point := nesting.as_point(fit, null)) is None:
+            point = nesting.as_point(fit, null)
+            if point is None or nesting.is_endless(point):
                 if method != "likelihood_ratio" or question.side:
                     raise ValueError(
                         "These fits can be compared only by a two-sided likelihood ratio. For "
                         "another test, give the null as values or as a function."
                     )
-                return _reported(nesting.test_nested(fit, null, simulation, simulations > 0))
+                endless = point is not None
+                return _reported(
+                    nesting.test_nested(fit, null, endless, simulation, simulations > 0)
+                )
             null = point
         if callable(null):
             found = subject(fit, null)

@@ -17,7 +17,7 @@ from jaxstat.runtime.calls import run
 from jaxstat.runtime.devices import map_many
 from jaxstat.runtime.layout import Layout
 from jaxstat.runtime.linalg import times
-from jaxstat.runtime.status import Result, Status
+from jaxstat.runtime.status import Result
 from jaxstat.runtime.table import Table, Tabulated
 
 # A default grid reaches this many standard errors each way.
@@ -107,9 +107,7 @@ def _grid(anchor: Anchor, quantity: Quantity, axes: tuple[Any, ...], settings: S
             inside = (abs(fit.box.clip(z) - z) <= 1e-9 * fit.widths).all()
             value = jnp.nan_to_num(fit.objective.value(fit.box.clip(z)), nan=np.inf, posinf=np.inf)
             value, code = jnp.where(inside, value, np.inf), jnp.int32(0)
-        # A likelihood of zero is an answer.
-        code = doubts(code, fit.value) & ~np.int32(Status.NOT_FINITE)
-        return value, report.evaluate(["natural"], z)[0], code
+        return value, report.evaluate(["natural"], z)[0], doubts(code, fit.value)
 
     axes = tuple(default(i) if axis is None else axis for i, axis in enumerate(axes))
     grid = jnp.stack(jnp.meshgrid(*axes, indexing="ij"), axis=-1)

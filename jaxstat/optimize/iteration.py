@@ -23,7 +23,7 @@ _SETTLED = 1e-7
 # The share of a curvature that the next step's metric remembers. A parameter that has run to where
 # the cost no longer feels it would otherwise be free to run further.
 MEMORY = 0.5
-_FADING_STEPS, _LINGERING_STEPS = 3, 8
+_FADING_STEPS, _LINGERING_STEPS, _MANY_STEPS = 3, 8, 12
 
 
 class _Step(NamedTuple):
@@ -79,6 +79,7 @@ class _State(NamedTuple):
     steps: Array
     full: Array
     exact: Array
+    ridged: Array
     converged: Array
     stationary: Array
     going: Array
@@ -115,6 +116,7 @@ class Run(NamedTuple):
             steps=zero,
             full=no,
             exact=no | (self.matrix is None),
+            ridged=no,
             converged=no,
             stationary=no,
             going=~no,
@@ -174,7 +176,7 @@ class Run(NamedTuple):
         found = jax.lax.cond(
             searches,
             lambda: trust_region.search(self.objective.value, self.box, here, radius, tried.shy),
-            lambda: Found(trial, radius, new.decrement, jnp.bool(False), ends),
+            lambda: Found(trial, radius, new.decrement, jnp.bool(False), ends, jnp.bool(False)),
         )
 
         left = jnp.where(new.positive & new.inside, new.decrement, found.decrement)
@@ -204,6 +206,7 @@ class Run(NamedTuple):
             steps=state.steps + 1,
             full=full,
             exact=~full | (share > 0.25) | (self.strict & (new.decrement <= 100 * tolerance)),
+            ridged=state.ridged | found.ridged,
             converged=converged,
             stationary=stationary,
             going=(~stops & (state.steps < self.max_steps)) | retries,
@@ -253,11 +256,38 @@ class Run(NamedTuple):
         fast = decrement < 0.05 * state.last.decrement
         return steady | (self.objective.dear & fast & (change < 0.5))
 
+    def levels_off(self, state: _State) -> Vector:
+        """The way in which each coordinate can go far for nothing, if there is just one.
+
+        Far along an asymptote, derivatives are mostly rounding, and can pass for a minimum's.
+        """
+        here, size = state.here, len(state.trial)
+        width = jnp.where(state.converged, jnp.sqrt(diagonal(state.last.inverse)), 0)
+        length = jnp.maximum(3 * abs(here.position), width)
+        allowed = jnp.where(state.converged, 1e-7, 1e-5) * state.size + here.rounding
+
+        def is_level(lane: Array) -> Array:
+            move = jnp.where(jnp.arange(size) == lane % size, length, 0)
+            far = here.position + jnp.where(lane < size, -move, move)
+            rise = self.objective.value(self.box.clip(far)) - here.value
+            return (self.box.clip(far) == far).all() & (rise < allowed) & (rise > -1e-3)
+
+        down, up = jax.lax.map(is_level, jnp.arange(2 * size)).reshape(2, size)
+        outward = jnp.where(here.position > 0, up & ~down, down & ~up)
+        return jnp.where(outward & ~here.held, jnp.sign(here.position), 0)
+
     def conclude(self, state: _State) -> Stop:
         here, free, converged = state.here, ~state.here.held, state.converged
         finite = here.value < np.inf
         escaping = jnp.where(converged, 0, state.escaping)
+        if self.strict:
+            width = jnp.sqrt(diagonal(state.last.inverse))
+            remote = ((abs(here.position) > 1e4) & ~(width < abs(here.position))).any()
+            doubted = (~converged | (state.steps > _MANY_STEPS) | remote) & (escaping == 0).all()
+            doubted &= finite & (state.steps > 1)
+            escaping = jax.lax.cond(doubted, lambda: self.levels_off(state), lambda: escaping)
         escapes = (escaping != 0).any()
+        converged &= ~escapes
         # The last step is too short to need checking, and squares the error.
         step = jnp.where(converged, state.last.step, 0)
 
@@ -287,4 +317,5 @@ class Run(NamedTuple):
             steps=state.steps,
             hessian=here.matrix,
             spread=spread,
+            ridged=state.ridged,
         )

@@ -79,7 +79,7 @@ class LevenbergMarquardt(Minimizer):
                 begin,
                 approach=scoring * jnp.where(count == 0, MEMORY, _LONG_MEMORY),
             )
-            stop = stop._replace(steps=stop.steps + last.steps)
+            stop = stop._replace(steps=stop.steps + last.steps, ridged=stop.ridged | last.ridged)
             better = (count == 1) | (~scoring & (stop.value < best.value))
             return count + 1, stop, select(better, stop, best)
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int
 
 from jaxstat.optimize.objective import (
@@ -37,6 +38,7 @@ class Stop(NamedTuple):
         decrement: what the last step, which was not checked, promised to gain.
         held: the coordinates that are fixed, or that a bound stops.
         escaping: -1 or 1 for a coordinate along which the cost falls for ever, and otherwise 0.
+        ridged: whether the run had to choose a side of a ridge.
         spread: the inverse of the Hessian of the coordinates that are not held.
     """
 
@@ -50,6 +52,7 @@ class Stop(NamedTuple):
     steps: Int[Array, ""]
     hessian: Square | None
     spread: Spread | None
+    ridged: Any = np.False_
 
     @classmethod
     def empty(cls, x: Vector) -> "Stop":

@@ -61,6 +61,7 @@ class Found(NamedTuple):
         decrement: the Newton decrement, with each eigenvalue replaced by its magnitude.
         saddle: whether some eigenvalue is clearly negative.
         stalled: whether no step could lower the cost by more than its rounding.
+        ridged: whether there was no slope to say which way to leave a saddle.
     """
 
     position: Vector
@@ -68,6 +69,7 @@ class Found(NamedTuple):
     decrement: Scalar
     saddle: Array
     stalled: Array
+    ridged: Array
 
 
 class _Trial(NamedTuple):
@@ -106,6 +108,7 @@ def search(cost: Cost, box: Box, here: Quadratic, radius: Scalar, shy: Array) ->
         push = jnp.where(
             saddle & (eigenvalues == eigenvalues.min()), stiffness * jnp.minimum(radius, 1), 0
         )
+        ridged = trial.found.ridged | (abs(pull) < 1e-8 * push).any()
         way = times(vectors.T, outward)
         pull = jnp.where(
             abs(pull) < push, jnp.where(pull + 0.1 * push * way < 0, -push, push), pull
@@ -139,6 +142,7 @@ def search(cost: Cost, box: Box, here: Quadratic, radius: Scalar, shy: Array) ->
             jnp.where(first, gains.sum(), trial.found.decrement),
             jnp.where(first, saddle, trial.found.saddle),
             stalled,
+            ridged,
         )
         return _Trial(
             found,
@@ -154,7 +158,7 @@ def search(cost: Cost, box: Box, here: Quadratic, radius: Scalar, shy: Array) ->
     radius = jnp.where(radius < np.inf, radius, 10 * slope + 1)
     radius = jnp.fmax(radius, jnp.minimum(100 * here.rounding / slope, 1))
     no, zero = jnp.bool(False), 0 * here.rounding
-    found = Found(x, radius, zero, no, no)
+    found = Found(x, radius, zero, no, no, no)
     trial = _Trial(found, zero, zero, jnp.zeros(len(x), bool), 0 * x, shy, jnp.int32(0), ~no)
     trial = jax.lax.while_loop(lambda trial: trial.going, attempt, trial)
     steep = ~trial.found.stalled & underrated(here.value - trial.value, trial.promise, here)

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from jaxstat.runtime import cost, native
@@ -61,7 +63,8 @@ class Split:
                 if operation.equation.primitive.name not in _FREE:
                     continue
             each.append(long)
-        each = with_rows_scaled(graph, each) if blocks else each
+        if blocks:
+            each = with_rows_scaled(graph, _with_finite_slopes(graph, each, outputs["value"]))
         self.each = needed(each, outputs.values(), with_effects=True)
 
         reads = set(outputs.values()).union(*(operation.reads for operation in self.each))
@@ -156,6 +159,28 @@ def _with_long_rows(operation: Operation, fixed: set[int], blocks: bool) -> Oper
     reads[side], contracting[side] = ~slot, (1 - contracting[side][0],)
     parameters = equation.params | {"dimension_numbers": (tuple(contracting), batch)}
     return Operation(equation.replace(params=parameters), tuple(reads), operation.writes)
+
+
+def _with_finite_slopes(graph: Graph, operations: list[Operation], value: int) -> list[Operation]:
+    """A power's derivatives at 0 are infinite, and times a tangent of 0 would be NaN.
+
+    So it is for (dose / e)^h in a control group. A very large number does as well, and gives 0.
+    """
+    own = {operation.writes for operation in needed(operations, [value])}
+    roots = {op.writes[0] for op in operations if op.equation.primitive.name == "sqrt"}
+    found = []
+    for operation in operations:
+        name, writes = operation.equation.primitive.name, operation.writes
+        steep = name == "pow" or (name == "div" and operation.reads[1] in roots)
+        if not steep or writes in own or graph.shape(writes[0]).dtype.kind != "f":
+            found.append(operation)
+            continue
+        large = float(np.finfo(graph.shape(writes[0]).dtype).max) ** 0.3
+        *first, last = graph.spliced(
+            lambda x, y=large: jnp.where(jnp.isinf(x), jnp.sign(x) * y, x), writes
+        )
+        found += [operation, *first, last._replace(writes=writes)]
+    return found
 
 
 def _is_narrow(shape: tuple[int, ...], blocks: bool) -> bool:

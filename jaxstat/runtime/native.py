@@ -32,6 +32,7 @@ _PLAIN = ELEMENTWISE | {
     *(
         "bitcast_convert_type",
         "shift_right_arithmetic",
+        "nextafter",
         "optimization_barrier",
         "unstack",
         "while",

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 
 import jaxstat as js
 from jaxstat import Status, dist
@@ -316,3 +316,35 @@ def test_float32_is_right_or_refused(sample):
         assert_allclose(fit.interval("mu"), [-0.102750, 0.856393], atol=1e-4)
         with pytest.warns(js.InferenceWarning, match="precision"):
             js.fit(model, sample + 1e6)
+
+
+@slow
+def test_a_mixture_that_starts_on_a_ridge_finds_its_components():
+    prior = {
+        "means": dist.Normal(0, 10).expand(3),
+        "w": dist.Dirichlet(np.ones(3)),
+        "sd": dist.HalfNormal(3).expand(3),
+    }
+    model = js.Model(
+        lambda p, y: dist.MixtureSameFamily(
+            dist.Categorical(p["w"]), dist.Normal(p["means"], p["sd"])
+        ),
+        prior,
+    )
+    for seed in range(6):
+        y = np.random.default_rng(seed).normal([0, 4, 9], 1, (100, 3)).ravel()
+        assert_allclose(np.sort(js.fit(model, y).params["means"]), [0, 4, 9], atol=0.5)
+
+
+@slow
+def test_a_power_of_a_dose_of_zero():
+    dose = np.repeat([0, 0.3, 1, 3, 10, 30], 3)
+
+    def hill(dose, top, middle, power):
+        return top * (1 - 1 / (1 + (dose / middle) ** power))
+
+    y = hill(dose, 10, 2, 0.8) + np.random.default_rng(0).normal(0, 0.3, 18)
+    model = js.Model(lambda p, y: dist.Normal(hill(dose, *p), 0.3), dist.Flat(low=0).expand(3))
+    assert_allclose(
+        js.fit(model, y).params, optimize.curve_fit(hill, dose[3:], y[3:])[0], rtol=1e-5
+    )

@@ -166,3 +166,64 @@ def test_t_tests_agree_with_scipy(sample, alternative):
         assert_allclose([ours.statistic, ours.p_value, ours.df], [*peer, peer.df])
     with pytest.raises(ValueError, match=r"first\[1\] is nan"):
         t_test([1, None, 2])
+
+
+@slow
+def test_a_null_at_which_only_the_derivatives_fail():
+    errors = np.linspace(0.5, 2, 12)
+    y = np.random.default_rng(0).normal(1, np.hypot(2, errors))
+    prior = {"mean": dist.Flat(), "v": dist.Flat(low=0)}
+    model = js.Model(
+        lambda p, y: dist.Normal(p["mean"], jnp.hypot(jnp.exp(jnp.log(p["v"]) / 2), errors)), prior
+    )
+    fit, null = js.fit(model, y), stats.norm(np.average(y, weights=errors**-2), errors)
+    assert_allclose(
+        fit.test({"v": 0}).statistic, 2 * (fit.log_likelihood - null.logpdf(y).sum()), 1e-6
+    )
+
+
+@slow
+def test_a_null_that_cannot_be_started_at_is_walked_to():
+    y = stats.genextreme(-0.1).rvs(80, random_state=0)
+
+    def terms(p, y):
+        t = jnp.log1p(p["xi"] * (y - p["mu"]) / p["sigma"])
+        return -jnp.log(p["sigma"]) - (1 + 1 / p["xi"]) * t - jnp.exp(-t / p["xi"])
+
+    model = js.Model(terms, {"xi": dist.Flat(), "mu": dist.Flat(), "sigma": dist.Flat(low=0)})
+    fit, null = js.fit(model, y, init={"xi": 0.1}), stats.genextreme.fit(y, f0=0.4, scale=4)
+    statistic = 2 * (fit.log_likelihood - stats.genextreme(*null).logpdf(y).sum())
+    assert_allclose(fit.test({"xi": -0.4}).statistic, statistic, rtol=1e-5)
+
+
+@slow
+def test_simulations_look_elsewhere():
+    x, places = np.linspace(0, 1, 60), np.linspace(0, 1, 1001)
+    prior = {"height": dist.Flat(low=0), "place": dist.Uniform(0, 1)}
+
+    def peak(place, xp=jnp):
+        return xp.exp(-0.5 * ((x - place) / 0.03) ** 2)
+
+    model = js.Model(lambda p, y: dist.Normal(p["height"] * peak(p["place"]), 1), prior)
+    test = js.fit(model, 1.6 * peak(0.4, np), init={"place": 0.41}).test(
+        {"height": 0}, simulations=1500
+    )
+    shapes = peak(places[:, None], np)
+    shapes /= np.linalg.norm(shapes, axis=1, keepdims=True)
+    highest = (np.random.default_rng(0).normal(size=(20_000, 60)) @ shapes.T).max(axis=1)
+    assert abs(test.p_value - np.mean(highest**2 > test.statistic)) < 4 * test.p_value_stderr
+
+
+@slow
+def test_a_negative_binomial_has_a_poisson_law_at_its_end():
+    prior = {"mean": dist.Flat(low=0), "k": dist.Flat(low=0)}
+    model = js.Model(
+        lambda p, y: dist.NegativeBinomial(p["k"], logits=jnp.log(p["mean"] / p["k"])), prior
+    )
+    narrow = np.random.default_rng(0).binomial(20, 0.3, (30, 150))
+    fits = jax.vmap(lambda y: js.fit(model, y))(narrow)
+    assert (fits.code[narrow.var(axis=1) < narrow.mean(axis=1)] == Status.UNBOUNDED).all()
+    wide = np.random.default_rng(0).negative_binomial(8, 0.6, 150)
+    poisson = js.Model(lambda p, y: dist.Poisson(p["mean"]), {"mean": dist.Flat(low=0)})
+    test = js.fit(model, wide).test(js.fit(poisson, wide))
+    assert_allclose(test.p_value, stats.chi2.sf(test.statistic, 1) / 2)

@@ -99,3 +99,34 @@ def test_a_phase_has_an_interval_through_its_ends():
     fit, reach = js.fit(model, [0.1]), np.arccos(1 - 1.920729 / 4)
     assert_allclose(fit.interval("x"), [0.1 - reach, 0.1 + reach], rtol=1e-5)
     assert_allclose(fit.interval("x", 1 - 1e-9), [0.1 - np.pi, 0.1 + np.pi])
+
+
+@slow
+def test_functions_whose_width_changes_on_the_way(separated):
+    with pytest.warns(js.InferenceWarning, match="unbounded"):
+        fit = js.fit(*separated)
+    assert_allclose(fit.test(lambda p: jnp.exp(p["b"]) - 1).statistic, 3.45218, atol=1e-5)
+    chance = fit.interval(lambda p: jax.nn.sigmoid(p["a"] + p["b"]))
+    assert_allclose(chance, [np.exp(-1.920729 / 4), 1], rtol=1e-5)
+    assert_allclose(
+        fit.interval(lambda p: jnp.exp(-p["b"])).high, np.exp(-fit.interval("b").low), 1e-5
+    )
+
+
+@slow
+def test_a_ratio_has_fiellers_interval():
+    model, z = (
+        js.Model(lambda p, y: dist.Normal(p, 1), dist.Flat().expand(2)),
+        stats.norm.isf(0.025),
+    )
+
+    def ratio(p):
+        return p[0] / p[1]
+
+    for a, b in (3, 4), (3, -0.5):
+        fit, roots = (
+            js.fit(model, [a, b]),
+            np.sort(np.roots([b * b - z * z, -2 * a * b, a * a - z * z])),
+        )
+        assert_allclose(fit.interval(ratio), roots if b > z else [-np.inf, roots[0]], rtol=1e-6)
+        assert_allclose(fit.test(lambda p: ratio(p) + 10).statistic, (a + 10 * b) ** 2 / 101, 1e-6)
