@@ -44,6 +44,8 @@ class Box(NamedTuple):
         """Where a bound is in the way; or is so near that the cost changes little up to it."""
         room = jnp.where(gradient > 0, x - self.low, self.high - x)
         near = (room * (abs(gradient) + room * abs(curvatures)) <= small) & (gradient != 0)
+        # Far along an asymptote nothing changes either.
+        near &= room <= jnp.minimum(abs(x), 1)
         # On a bound, a slope that is only rounding points either way by turns.
         level = ((x <= self.low) | (x >= self.high)) & (gradient**2 < 1e-10 * small * curvatures)
         return self.fixed | near | level

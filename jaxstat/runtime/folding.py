@@ -175,12 +175,16 @@ def _with_finite_slopes(graph: Graph, operations: list[Operation], value: int) -
         if not steep or writes in own or graph.shape(writes[0]).dtype.kind != "f":
             found.append(operation)
             continue
-        large = float(np.finfo(graph.shape(writes[0]).dtype).max) ** 0.3
         *first, last = graph.spliced(
-            lambda x, y=large: jnp.where(jnp.isinf(x), jnp.sign(x) * y, x), writes
+            functools.partial(_finite, operation.equation), operation.reads
         )
-        found += [operation, *first, last._replace(writes=writes)]
+        found += [*first, last._replace(writes=writes)]
     return found
+
+
+def _finite(equation: Any, *arguments: Array) -> Array:
+    x = equation.primitive.bind(*arguments, **equation.params)
+    return jnp.where(jnp.isinf(x), jnp.sign(x) * float(np.finfo(x.dtype).max) ** 0.3, x)
 
 
 def _is_narrow(shape: tuple[int, ...], blocks: bool) -> bool:

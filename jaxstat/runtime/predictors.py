@@ -16,6 +16,7 @@ from jaxstat.runtime.graph import Graph, Operation, evaluate, needed
 
 # Below this many entries, a matrix is not worth the look at its partner.
 _LARGE = 4096
+_LONGEST = 64
 
 
 def as_padding(
@@ -124,7 +125,8 @@ def with_rows_scaled(graph: Graph, operations: list[Operation]) -> list[Operatio
         terms = list(zip(has, reads, strict=True))[name == "select_n" :]
         summed = not bases or all(based or is_zero(slot) for based, slot in terms)
         linear = {"mul": sum(has) < 2, "div": not has[-1], "select_n": summed and not has[0]}
-        if not linear.get(name, summed) or len(bases) > 1 or len(axes) > 1:
+        work = 1 + max(part.work for part in parts)
+        if not linear.get(name, summed) or len(bases) > 1 or len(axes) > 1 or work > _LONGEST:
             return None
         dtypes = [graph.shape(slot).dtype for slot in reads]
 
@@ -142,7 +144,6 @@ def with_rows_scaled(graph: Graph, operations: list[Operation]) -> list[Operatio
             )
 
         slots = frozenset().union(*(part.slots for part in parts))
-        work = 1 + max(part.work for part in parts)
         return _Scaled(next(iter(bases), None), next(iter(axes), None), factor, slots, work)
 
     rewritten = []
@@ -155,6 +156,9 @@ def with_rows_scaled(graph: Graph, operations: list[Operation]) -> list[Operatio
                 operation = operation._replace(reads=reads)
                 rewritten += new
         rewritten.append(operation)
+        # In order, so that no description has far to recurse.
+        if len(operation.writes) == 1:
+            describe(operation.writes[0])
     return rewritten
 
 

@@ -346,5 +346,7 @@ def test_a_power_of_a_dose_of_zero():
     y = hill(dose, 10, 2, 0.8) + np.random.default_rng(0).normal(0, 0.3, 18)
     model = js.Model(lambda p, y: dist.Normal(hill(dose, *p), 0.3), dist.Flat(low=0).expand(3))
     assert_allclose(
-        js.fit(model, y).params, optimize.curve_fit(hill, dose[3:], y[3:])[0], rtol=1e-5
+        js.fit(model, y).params,
+        optimize.curve_fit(hill, dose[3:], y[3:], p0=[10, 2, 0.8])[0],
+        rtol=1e-5,
     )
