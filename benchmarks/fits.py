@@ -122,7 +122,7 @@ def measure(name: str, who: str) -> dict:
             timed(lambda ys: [fit(y) for y in ys], batch(seed, LOOPED)) for seed in range(SEEDS)
         )
         return found | {"batch": statistics.median(x for x, _ in loops) * BATCH / LOOPED}
-    many = jax.jit(jax.vmap(lambda y: ((both := fit(y))[0].ok, *both[1:])))
+    many = jax.vmap(lambda y: ((both := fit(y))[0].ok, *both[1:]))
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     runs = [
         timed(lambda ys: jax.device_get(many(ys)), batch(seed, BATCH)) for seed in range(SEEDS + 1)

@@ -181,9 +181,14 @@ class FlatModel(Module):
     def check_unchanged(self) -> None:
         """Raise if tracing the likelihood again would not give what it gave when first used."""
         x = np.zeros(self.layout.size, float_dtype())
-        now = Program(lambda flat, x: {"terms": flat.log_terms(x)}, self, x).with_context(())
+
+        def traced() -> Program:
+            return Program(lambda flat, x: {"terms": flat.log_terms(x)}, self, x).with_context(())
+
+        now = traced()
         first = self.remembered("fingerprint", lambda: now)[0]
-        if first is not now and not is_traced(now) and not eqx.tree_equal(first, now):
+        # Some traces are never equal, as those that make a new callback each time are not.
+        if first is not now and not is_traced(now) and not now.same(first) and now.same(traced()):
             raise ValueError(
                 "A global or captured value that the likelihood reads has changed since this "
                 "Model was first used. Make a new Model, and fit that; or put the value in data."

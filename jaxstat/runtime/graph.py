@@ -96,7 +96,7 @@ class Graph:
         graph.outputs = graph._inline(jaxpr, graph.inputs, arrays)
         graph._identity = (
             tuple(graph._types),
-            tuple((slot, _bytes(value)) for slot, value in graph.literals.items()),
+            tuple((slot, as_bytes(value)) for slot, value in graph.literals.items()),
             tuple(
                 (equation.primitive, _describe(equation.params), reads, writes)
                 for equation, reads, writes in graph.operations
@@ -161,7 +161,7 @@ class Graph:
         return [read(atom) for atom in jaxpr.outvars]
 
 
-def _bytes(array: Any) -> Hashable:
+def as_bytes(array: Any) -> Hashable:
     if jax.dtypes.issubdtype(jax.typeof(array).dtype, jax.dtypes.prng_key):
         array = jax.random.key_data(array)
     return np.asarray(array).tobytes()
@@ -171,7 +171,7 @@ def _describe(parameter: Any) -> Hashable:
     """A primitive's parameter, in a form that is equal exactly when the meaning is."""
     if isinstance(parameter, core.Jaxpr | core.ClosedJaxpr):
         graph, arrays = Graph.flatten(parameter)
-        return graph, tuple(map(_bytes, arrays))
+        return graph, tuple(map(as_bytes, arrays))
     if isinstance(parameter, dict):
         return tuple((name, _describe(value)) for name, value in parameter.items())
     if isinstance(parameter, tuple | list):

@@ -79,7 +79,6 @@ def with_rows_scaled(graph: Graph, operations: list[Operation]) -> list[Operatio
     """Before a product of matrices, a chain of scalings of one's rows is done as one."""
     makers = {slot: operation for operation in operations for slot in operation.writes}
     known: dict[int, _Scaled] = {}
-
     origins = {slot: operation for operation in graph.operations for slot in operation.writes}
 
     def is_zero(slot: int) -> bool:
@@ -149,7 +148,8 @@ def with_rows_scaled(graph: Graph, operations: list[Operation]) -> list[Operatio
     rewritten = []
     for operation in operations:
         for slot in operation.reads if operation.equation.primitive.name == "dot_general" else ():
-            found = describe(slot) if graph.shape(slot).ndim == 2 else None
+            like = graph.shape(slot)
+            found = describe(slot) if like.ndim == 2 and like.dtype.kind == "f" else None
             if found and found.base and found.axis is not None and found.work > 1:
                 new = _at_once(graph, found, slot)
                 reads = tuple(new[-1].writes[0] if x == slot else x for x in operation.reads)
@@ -164,12 +164,13 @@ def with_rows_scaled(graph: Graph, operations: list[Operation]) -> list[Operatio
 
 def _at_once(graph: Graph, found: _Scaled, slot: int) -> list[Operation]:
     assert found.base is not None and found.axis is not None
-    (base, transposed), slots, shape = found.base, sorted(found.slots), graph.shape(slot).shape
+    (base, transposed), axis = found.base, found.axis
+    slots, shape = sorted(found.slots), graph.shape(slot).shape
 
     def scaled(base: Array, *values: Array) -> Array:
         factor = found.factor(dict(zip(slots, values, strict=True)))
-        return jax.lax.broadcast_in_dim(factor, shape, (found.axis or 0,)) * (
-            base.T if transposed else base
-        )
+        factor = jax.lax.broadcast_in_dim(factor, shape, (axis,))
+        # A row that was masked out may hold NaN.
+        return jnp.where(factor == 0, 0, factor * (base.T if transposed else base))
 
     return graph.spliced(scaled, [base, *slots])

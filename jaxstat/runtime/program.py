@@ -8,7 +8,7 @@ import jax
 from jaxtyping import Array, PyTree
 
 from jaxstat.runtime.arrays import AnyArray, replace
-from jaxstat.runtime.graph import Graph, evaluate, needed
+from jaxstat.runtime.graph import Graph, as_bytes, evaluate, needed
 from jaxstat.runtime.module import Module
 
 
@@ -38,6 +38,11 @@ class Program(Module):
     def with_context(self, context: PyTree) -> "Program":
         """The same computation, for a context of the same structure and shapes."""
         return replace(self, context=jax.tree.leaves(context))
+
+    def same(self, other: "Program") -> bool:
+        """Whether this is the same computation, of the same captured values."""
+        values = (list(map(as_bytes, program.captured)) for program in (self, other))
+        return self.graph == other.graph and next(values) == next(values)
 
     def constants(self) -> dict[int, AnyArray]:
         """The context's and the captured arrays, by their slots in the graph."""

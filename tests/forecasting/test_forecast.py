@@ -100,6 +100,7 @@ def test_a_population():
     assert_allclose(together.observations_needed("b"), 250 * sigmas**2)
 
 
+@pytest.mark.slow
 def test_it_is_differentiable_in_the_design():
     def ours(x):
         forecast = js.forecast(LINE, {"x": x}, at=AT)

@@ -32,6 +32,7 @@ def test_simulate_keeps_the_design_and_what_is_missing():
         js.simulate(js.Model(lambda p, y: dist.Poisson(p), dist.Flat()), at=-1, key=0)
 
 
+@slow
 def test_without_noise_an_unknown_scale_has_a_proper_posterior():
     found = js.recover(NORMAL, np.zeros(20), at=AT, key=0, noise=False)
     # The precision is Gamma(9, 40), as for a sample with just the true mean and variance.

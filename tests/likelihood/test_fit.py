@@ -12,6 +12,7 @@ from scipy import optimize, stats
 
 import jaxstat as js
 from jaxstat import Status, dist
+from jaxstat.model import FlatModel
 
 slow = pytest.mark.slow
 
@@ -59,6 +60,7 @@ def test_fixed_parameters_and_the_posterior(normal, sample):
         fit.test({"sigma": 1})
 
 
+@slow
 def test_the_posterior_has_no_jacobian():
     model = js.Model(lambda rate, y: dist.Poisson(rate), dist.Gamma(3, 2))
     assert_allclose(js.fit(model, [1, 4], objective="posterior").params, (3 + 5 - 1) / (2 + 2))
@@ -71,6 +73,7 @@ def test_an_optimum_on_a_bound(positive):
     assert not js.fit(positive, [1.0]).at_bound["mu"]
 
 
+@slow
 def test_an_optimum_just_on_a_bound_with_an_auxiliary_measurement():
     def likelihood(p, data):
         return {"n": dist.Poisson(50 + 7 * p["mu"] - 10 * p["a"]), "aux": dist.Normal(p["a"], 1)}
@@ -91,6 +94,7 @@ def test_separation_is_reported_as_unbounded(separated):
     assert_allclose(fit.test({"b": 0}).statistic, 3.45218, atol=1e-5)
 
 
+@slow
 def test_jeffreys_prior_tames_separation(separated):
     model, data = separated
     firth = js.Model(model.likelihood, js.JeffreysPrior(model, data))
@@ -125,6 +129,7 @@ def test_a_bare_function_is_never_stale_and_never_nan():
     assert not caught.value.result.ok
 
 
+@slow
 def test_several_starts_find_the_higher_mode():
     model = js.Model(lambda x: 0.5 * x - (x**2 - 4) ** 2, dist.Uniform(-5, 5))
     top = np.roots([-4, 0, 16, 0.5]).max()
@@ -251,6 +256,7 @@ def test_a_batch_holds_shared_data_once(separated):
     assert sum(leaf.shape == ys.shape for leaf in jax.tree.leaves(shapes)) == 1
 
 
+@slow
 def test_a_fit_is_differentiable_in_the_data(normal, sample):
     def ours(y):
         fit = js.fit(normal, y)
@@ -350,3 +356,13 @@ def test_a_power_of_a_dose_of_zero():
         optimize.curve_fit(hill, dose[3:], y[3:], p0=[10, 2, 0.8])[0],
         rtol=1e-5,
     )
+
+
+def test_a_captured_nan_is_not_taken_for_a_change():
+    x = np.array([1.0, np.nan])
+    flat = FlatModel(js.Model(lambda p: -jnp.nansum((p - x) ** 2), dist.Flat()))
+    flat.check_unchanged()
+    flat.check_unchanged()
+    x[0] = 2
+    with pytest.raises(ValueError, match="has changed since"):
+        flat.check_unchanged()

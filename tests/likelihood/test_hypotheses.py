@@ -96,6 +96,7 @@ def test_simulation_gives_students_law(fit, sample, method):
     assert abs(test.p_value - exact) < 4 * test.p_value_stderr
 
 
+@slow
 def test_simulation_counts_ties(counting):
     test = counting(6, 3).test({"s": 0}, simulations=5000)
     assert abs(test.p_value - stats.poisson.sf(5, 3)) < 4 * test.p_value_stderr

@@ -26,6 +26,7 @@ def test_profile_and_wald_intervals(fit):
         fit.interval("mu", 95)
 
 
+@slow
 def test_a_derived_quantity_has_the_same_profile(fit):
     both = fit.interval(lambda p: {"log": jnp.log(p["sigma"]), "square": p["mu"] ** 2})
     assert_allclose([end["log"] for end in both], np.log(fit.interval("sigma")), rtol=1e-6)
@@ -49,6 +50,7 @@ def test_an_unbounded_estimate_has_a_one_sided_interval(separated):
     assert_allclose(fit.test({"b": low}).p_value, 0.05, rtol=1e-5)
 
 
+@slow
 def test_a_joint_region(fit, sample):
     region = fit.region("mu", "sigma")
     assert_allclose(log_likelihood(sample, *region.boundary.T), -10.633360 - 2.99573, atol=1e-5)

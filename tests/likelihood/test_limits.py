@@ -21,6 +21,7 @@ def poisson(n, background):
     return optimize.brentq(excess, 0, 100)
 
 
+@slow
 def test_no_count_on_a_background_of_three(counting):
     limit = counting(0, 3).upper_limit("s")
     assert limit.simulations
@@ -57,6 +58,7 @@ def test_an_auxiliary_measurement_is_redrawn():
     assert abs(simulated.value - 5 * gaussian(-0.4)) < 4 * simulated.stderr
 
 
+@slow
 def test_the_large_sample_law_is_doubted_for_few_counts(counting):
     with pytest.warns(js.InferenceWarning, match="counts are few"):
         assert not counting(0, 3).upper_limit("s", simulations=0).ok

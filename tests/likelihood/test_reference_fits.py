@@ -17,13 +17,8 @@ pytestmark = pytest.mark.skipif(
 
 # The whole table is `python -m benchmarks.nist`. These are the ones that defeat most methods.
 @pytest.mark.parametrize("method", nist.METHODS)
-@pytest.mark.parametrize(
-    "name",
-    [
-        "BoxBOD",
-        *(pytest.param(x, marks=pytest.mark.slow) for x in ("MGH09", "MGH10", "MGH17", "Lanczos1")),
-    ],
-)
+@pytest.mark.parametrize("name", ["BoxBOD", "MGH09", "MGH10", "MGH17", "Lanczos1"])
+@pytest.mark.slow
 def test_nist_from_both_starts(name, method):
     problem = nist.load(name)
     for start in problem.starts:
@@ -34,6 +29,7 @@ def test_nist_from_both_starts(name, method):
             assert_allclose(errors, problem.deviations, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_union21(one_sigma):
     data = json.loads((data_directory() / "union21.json").read_text())
     nodes, weights = np.polynomial.legendre.leggauss(12)

@@ -1,5 +1,6 @@
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from jaxstat import Status
 from jaxstat.optimize import check_convexity
@@ -16,11 +17,13 @@ def check(*weights):
     return check_convexity(cost, [-1, -1], [1, 1]), cost
 
 
+@pytest.mark.slow
 def test_convex_functions_pass_even_if_flat_or_kinked():
     for weights in (1, 1, 0, 0), (1, 0, 0, 0), (0, 0, 0, 1), (0, 0, 0, 0):
         assert check(*weights)[0].convex
 
 
+@pytest.mark.slow
 def test_a_failure_comes_with_its_proof():
     for weights, length in ((1, 1, 0.01, 0), 1e-3), ((1, 1, 0, -0.5), 1):
         found, cost = check(*weights)
@@ -29,6 +32,7 @@ def test_a_failure_comes_with_its_proof():
         assert cost(found.point + step) + cost(found.point - step) < 2 * cost(found.point)
 
 
+@pytest.mark.slow
 def test_an_undefined_function_is_not_called_convex():
     found = check(np.nan, 1, 0, 0)[0]
     assert (found.status, found.convex) == (Status.NOT_FINITE, False)

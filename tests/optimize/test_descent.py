@@ -17,16 +17,17 @@ slow = pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "units"),
     [
-        pytest.param(optimize.GradientDescent(), 1e6, marks=slow),
+        (optimize.GradientDescent(), 1e6),
         (optimize.StochasticDescent(batch_size=20), 1e6),
-        pytest.param(optimize.BlockCoordinateDescent(block_size=2), 1e6, marks=slow),
+        (optimize.BlockCoordinateDescent(block_size=2), 1e6),
         (optimize.LBFGS(), 1e6),
-        pytest.param(optimize.GradientDescent(0.005), 1, marks=slow),
-        pytest.param(optax.adam(0.02), 1, marks=slow),
-        pytest.param(optimize.Optax(optax.adam(0.003), batch_size=100), 1, marks=slow),
+        (optimize.GradientDescent(0.005), 1),
+        (optax.adam(0.02), 1),
+        (optimize.Optax(optax.adam(0.003), batch_size=100), 1),
     ],
     ids=lambda x: type(x).__name__,
 )
+@slow
 def test_each_method_finds_the_fit(method, units):
     X = PLAIN * [1, units, 1 / units]
     fit, peer = js.fit(MODEL, {"X": X, "y": Y}, method=method), sm.Logit(Y, PLAIN).fit(disp=0)
@@ -47,6 +48,7 @@ def test_bounds_are_reached_or_avoided(method):
     np.testing.assert_allclose(minimum.position, [0, 0.01], rtol=1e-3)
 
 
+@slow
 def test_the_verdict_is_not_the_methods_own():
     def solve(signs, start):
         method = optimize.GradientDescent(0.1, max_steps=60)

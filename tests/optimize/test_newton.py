@@ -75,10 +75,12 @@ def test_a_failure_is_never_reported_as_converged():
     assert found == {name: case[2] for name, case in HOPELESS.items()}
 
 
+@pytest.mark.slow
 def test_too_few_steps_are_not_converged():
     assert Newton(max_steps=5).minimize(rosenbrock, [-1.2, 1]).status == Status.NOT_CONVERGED
 
 
+@pytest.mark.slow
 def test_the_inverse_hessian():
     minimum = Newton().minimize(rosenbrock, [0.0, 0.0])
     np.testing.assert_allclose(minimum.inverse_hessian, [[0.5, 1], [1, 2.005]], rtol=1e-6)
@@ -102,6 +104,7 @@ def test_bounds_give_what_bounded_least_squares_does(size):
     np.testing.assert_array_equal(minima.at_bound, np.isin(answers.round(12), [0, 0.5]))
 
 
+@pytest.mark.slow
 def test_bounds_at_which_the_cost_misbehaves():
     cases = {
         "linear": (lambda x: x[0] + (x[1] - 1) ** 2, [5.0, 5], [0, 1]),
@@ -123,6 +126,7 @@ def test_in_a_batch_each_run_has_its_own_status():
     np.testing.assert_allclose(minimum.position[::2], 1, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_minimum_has_derivatives_of_any_order():
     def position(a):
         return Newton().minimize(lambda x: jnp.sum(jnp.exp(x) - a * x), [0.0]).position[0]
@@ -149,6 +153,7 @@ def test_costs_that_allow_only_one_mode_of_differentiation():
         )
 
 
+@pytest.mark.slow
 def test_many_coordinates_need_no_hessian():
     random, size = np.random.default_rng(0), 20_000
     units, slopes = 10 ** random.uniform(-6, 6, size), random.uniform(0.05, 0.95, size)
