@@ -240,7 +240,7 @@ class Profile(NamedTuple):
                 jnp.where(good, local, walk.widths),
                 walk.stride * jnp.where(followed, 2, jnp.where(good, 1, 0.2)),
                 stiffness,
-                jnp.where(~followed & (still | ~good), walk.stuck + 1, 0),
+                jnp.where(good & still & ~followed, walk.stuck + 1, 0),
                 walk.rounds + 1,
                 good & (abs(reached - target) <= allowed).all(),
             )

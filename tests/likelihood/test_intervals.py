@@ -33,6 +33,7 @@ def test_a_derived_quantity_has_the_same_profile(fit):
     assert_allclose([end["square"] for end in both], [0, 0.856393**2], atol=1e-5)
 
 
+@slow
 def test_intervals_end_at_bounds(positive, counting, one_sigma):
     assert_allclose(js.fit(positive, [-1.0]).interval("mu", one_sigma), [0, 0.41421], atol=1e-5)
     assert_allclose(counting(0).interval("s", one_sigma), [0, 0.5], atol=1e-7)

@@ -12,6 +12,7 @@ from jaxstat import dist, mcmc
 
 
 @pytest.mark.parametrize("name", hard.HARD)
+@pytest.mark.slow
 def test_hard_geometry_is_right_or_not_ok(name, quietly, agrees):
     case = hard.HARD[name]()
     for key in range(3):

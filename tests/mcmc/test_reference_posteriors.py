@@ -8,6 +8,7 @@ from benchmarks import models, problems, scoring
 
 
 @pytest.mark.parametrize("problem", problems.PROBLEMS)
+@pytest.mark.slow
 def test_the_default_matches_the_reference(problem):
     if not problems.is_available(problem):
         pytest.skip("Set JAXSTAT_REFERENCE_DATA to the folder that holds posteriordb/.")

@@ -273,6 +273,7 @@ def test_new_data_and_new_prior_constants_compile_nothing(compilations):
     assert sizes[1][1] == sizes[0][1]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_warm_up(quietly):
     size, peaks = 100_000, []
     for warmup in 500, 2000:

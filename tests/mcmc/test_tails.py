@@ -48,6 +48,7 @@ def test_tails_that_cannot_be_stretched_are_reported_by_name():
         posterior.extend(1)
 
 
+@pytest.mark.slow
 def test_heavy_tails_are_not_ok_under_vmap():
     def sample(df):
         return js.sample(js.Model(lambda x: 0.0, dist.StudentT(df).expand(2)), key=0)
