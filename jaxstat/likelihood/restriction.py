@@ -234,13 +234,15 @@ class Profile(NamedTuple):
             followed = good & (abs(miss) <= 0.1 * abs(step) + allowed).all()
             still = (abs(stop.position - last.position) <= 1e-4 * fit.widths).all()
             still |= (abs(reached - last.reached) <= 1e-9 * abs(miss)).all()
+            # As exp(x) does on its way to 0, it may follow for ever, and get no nearer.
+            spent = ((local < walk.widths) & (local < 1e-30 * abs(remaining))).all()
             stiffness = jnp.minimum(walk.stiffness * jnp.where(followed, 1, 10), 1e-5 / epsilon)
             return _Walk(
                 select(good, found, last),
                 jnp.where(good, local, walk.widths),
                 walk.stride * jnp.where(followed, 2, jnp.where(good, 1, 0.2)),
                 stiffness,
-                jnp.where(good & still & ~followed, walk.stuck + 1, 0),
+                jnp.where(good & ((still & ~followed) | spent), walk.stuck + 1, 0),
                 walk.rounds + 1,
                 good & (abs(reached - target) <= allowed).all(),
             )

@@ -130,3 +130,11 @@ def test_wrong_input_is_named():
         js.forecast(lagged, {"y": X}, at=0.5)
     with pytest.raises(ValueError, match="symmetric"):
         Forecast.from_fisher([[1, 0.5], [0, 1]], ["a", "b"])
+
+
+def test_nested_priors_and_a_population_with_an_impossible_member():
+    prior = {"g": {"m": dist.Flat(), "s": dist.Flat(low=0)}}
+    model = js.Model(lambda p, y: dist.Normal(p["g"]["m"], p["g"]["s"]), prior)
+    forecast = js.forecast(model, at={"g": {"m": 0, "s": [1.0, -2.0]}}, priors={"g": {"m": 1.0}})
+    assert forecast.ok.tolist() == [True, False]
+    assert_allclose(forecast.stderr["g"]["m"][0], 0.5**0.5)
