@@ -228,3 +228,19 @@ def test_a_negative_binomial_has_a_poisson_law_at_its_end():
     poisson = js.Model(lambda p, y: dist.Poisson(p["mean"]), {"mean": dist.Flat(low=0)})
     test = js.fit(model, wide).test(js.fit(poisson, wide))
     assert_allclose(test.p_value, stats.chi2.sf(test.statistic, 1) / 2)
+
+
+@slow
+def test_comparisons_that_would_mean_nothing_are_refused(sample):
+    terms = js.Model(
+        lambda p, y: -((y - p["a"]) ** 2) - p["b"] ** 2, dict.fromkeys("ab", dist.Flat())
+    )
+    with pytest.raises(ValueError, match="same observations"):
+        js.fit(terms, sample).test(js.fit(terms, sample + 1, fixed={"a": 0}))
+
+    def mixed(p, data):
+        return {"y": dist.Normal(0, p["s"]), "n": dist.Poisson(20.0)}
+
+    fit = js.fit(js.Model(mixed, {"s": dist.Flat(low=0)}), {"y": sample, "n": 22})
+    with pytest.raises(ValueError, match="chose the size of the errors"):
+        fit.goodness_of_fit()
