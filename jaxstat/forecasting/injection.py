@@ -21,8 +21,8 @@ from jaxstat.runtime.layout import path_name
 from jaxstat.runtime.status import InferenceError
 from jaxstat.runtime.table import MOST_ROWS, Table, listed, rounded
 
-# A Gaussian's quantiles at these many sigmas are compared with the posterior's.
-_SIGMAS, _QUANTILES = np.array([-2.0, 0.0, 2.0]), np.array([0.02275, 0.5, 0.97725])
+# A Gaussian's median, and its quantiles two sigmas each way, are compared with the posterior's.
+_QUANTILES = np.array([0.02275, 0.5, 0.97725])
 # The forecast is taken to hold while neither side is wider or narrower by more than this factor.
 _AGREEMENT = 1.25
 
@@ -112,7 +112,7 @@ class Recovery(Posterior):
         with np.errstate(all="ignore"):
             low, median, high = self._each(lambda x: np.quantile(x, _QUANTILES, axis=(1, 2)).T).T
             errors = self._forecast_errors()
-            sides = np.stack([median - low, high - median]) / (_SIGMAS[-1] * errors)
+            sides = np.stack([median - low, high - median]) / (2 * errors)
             parted = ~(abs(np.log(sides)).max(axis=0) < np.log(_AGREEMENT))
             if self.simulated is None:
                 parted |= abs(self._offset(median)) > 0.5 * errors

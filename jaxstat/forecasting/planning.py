@@ -10,7 +10,7 @@ from jaxtyping import Array, PyTree
 
 from jaxstat.forecasting.algebra import part
 from jaxstat.forecasting.fisher import Forecast
-from jaxstat.likelihood.information import Simulation, information
+from jaxstat.likelihood.information import SIMULATIONS, Simulation, information
 from jaxstat.model import FlatModel, Model
 from jaxstat.model.flat import Natural
 from jaxstat.model.observations import check_inputs
@@ -37,7 +37,7 @@ def forecast(
     priors: dict[str, Any] | None = None,
     fixed: Sequence[str] = (),
     simulate: Simulator | None = None,
-    simulations: int = 4000,
+    simulations: int = SIMULATIONS,
     key: Any = 0,
 ) -> Forecast:
     """The errors that a fit would have if ``at`` were true, from the expected Fisher information.

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxstat.likelihood.restriction import TOLERANCE, Profile, Values, doubts, rounding
-from jaxstat.optimize.objective import Scalar
+from jaxstat.likelihood.restriction import TOLERANCE, Profile, Values, doubts
+from jaxstat.optimize.objective import Scalar, rounding
 from jaxstat.runtime.arrays import select
 from jaxstat.runtime.status import Status, flag
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from jaxstat.likelihood.information import Simulation
+from jaxstat.likelihood.information import SIMULATIONS, Simulation
 from jaxstat.likelihood.optimum import Settings, Solution, other_errors, solve, with_derivatives
 from jaxstat.likelihood.problem import Goal, pose
 from jaxstat.likelihood.quantity import coordinates
@@ -36,7 +36,6 @@ from jaxstat.runtime.status import Status, announce, flag
 from jaxstat.runtime.table import listed
 
 _COVARIANCES = "observed", "expected", "sandwich"
-_SIMULATIONS = 4000
 _with_derivatives = jax.jit(with_derivatives, static_argnums=2)
 
 
@@ -136,7 +135,7 @@ def fit(
     if eager and result.code & Status.NOT_FINITE.value:
         flat.check_data(solution.natural)
     elif covariance != "observed":
-        errors = other_errors(result, Simulation.of(simulate, key, _SIMULATIONS))
+        errors = other_errors(result, Simulation.of(simulate, key, SIMULATIONS))
         assert errors is not None
         undefined = namespace(errors.finite).isnan(errors.finite).any() & (result.code == 0)
         result = replace(

@@ -6,7 +6,7 @@ from typing import Any
 import equinox as eqx
 from jaxtyping import Array, PyTree
 
-from jaxstat.likelihood.information import Simulation, information
+from jaxstat.likelihood.information import SIMULATIONS, Simulation, information
 from jaxstat.model import FlatModel, Model
 from jaxstat.model.flat import Natural, as_parameters
 from jaxstat.model.simulation import Simulator
@@ -91,7 +91,7 @@ def expected_information(
     *,
     at: PyTree,
     simulate: Simulator | None = None,
-    simulations: int = 4000,
+    simulations: int = SIMULATIONS,
     key: Any = 0,
 ) -> Information:
     """Fisher's information: the variance of the score, over the data that ``at`` would give.

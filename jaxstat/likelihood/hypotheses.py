@@ -13,9 +13,10 @@ from jaxstat.likelihood.information import Simulation, laws
 from jaxstat.likelihood.optimum import Optimum, dense_hessian, expected, other_errors
 from jaxstat.likelihood.outcome import Test
 from jaxstat.likelihood.quantity import Quantity
-from jaxstat.likelihood.restriction import Anchor, Restricted, Values, doubts, rounding
+from jaxstat.likelihood.restriction import Anchor, Restricted, Values, doubts
 from jaxstat.likelihood.starts import searched
 from jaxstat.model.simulation import redrawn
+from jaxstat.optimize.objective import rounding
 from jaxstat.runtime.arrays import AnyArray, Static, namespace, replace
 from jaxstat.runtime.calls import run, staged
 from jaxstat.runtime.devices import map_many

@@ -26,6 +26,8 @@ from jaxstat.runtime.precision import float_dtype, matmul
 # From the coordinates in which the information is wanted, to the parameters' leaves.
 Chart = Callable[[Vector], list[Array]]
 
+# How many data sets a simulated information is the mean of, by default.
+SIMULATIONS = 4000
 _MOST_NUMBERS = 2**27
 
 

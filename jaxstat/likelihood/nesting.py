@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxstat.dist import reference
+from jaxstat.likelihood import boundary
 from jaxstat.likelihood.hypotheses import NAMES, TIE, repeated
 from jaxstat.likelihood.information import Simulation
 from jaxstat.likelihood.optimum import Optimum
@@ -126,9 +126,7 @@ def test_nested(
     df = np.int32(count(full) - count(reduced))
     box, stop = full.solution.box, full.solution.stop
     code |= flag((stop.held & ~box.fixed).any(), Status.NOT_ASYMPTOTIC)
-    p = reference.chi_square_above(df, statistic)[()]
-    if endless:
-        p = 0.5 * (p + reference.chi_square_above(df - 1, statistic)[()])
+    p = boundary.p_value(statistic, df, np.eye(1), np.array([float(endless)]))[0]
     found = Test(code, statistic, df, p, 0 * p, NAMES["likelihood_ratio"], np.bool(endless))
     if not simulated:
         return found

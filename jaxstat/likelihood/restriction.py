@@ -13,7 +13,7 @@ from jaxstat.likelihood.quantity import Quantity
 from jaxstat.optimize import conjugate
 from jaxstat.optimize.minimum import VALUE_KNOWN, Stop
 from jaxstat.optimize.newton import lowest
-from jaxstat.optimize.objective import Box, Objective, Scalar, Square, Start, Vector
+from jaxstat.optimize.objective import Box, Objective, Scalar, Square, Start, Vector, rounding
 from jaxstat.runtime.arrays import namespace, select
 from jaxstat.runtime.linalg import diagonal, restricted, times
 from jaxstat.runtime.precision import matmul
@@ -276,10 +276,6 @@ def _hair(widths: Values, values: Values) -> Values:
     """A distance too small to matter, or to be seen."""
     epsilon = float(np.finfo(values.dtype).eps)
     return max(1e-9, epsilon) * widths + 8 * epsilon * abs(values)
-
-
-def rounding(value: Scalar) -> Scalar:
-    return 16 * float(np.finfo(value.dtype).eps) * abs(value)
 
 
 def doubts(code: Array, value: Scalar) -> Array:

@@ -10,7 +10,7 @@ from jaxtyping import PyTree
 from jaxstat.dist import reference
 from jaxstat.likelihood import advice, classical, hypotheses, intervals, limits, nesting, scans
 from jaxstat.likelihood.errors import Errors, Interval
-from jaxstat.likelihood.information import Simulation
+from jaxstat.likelihood.information import SIMULATIONS, Simulation
 from jaxstat.likelihood.optimum import Optimum
 from jaxstat.likelihood.outcome import Test, side_of
 from jaxstat.likelihood.quantity import Named, coordinates, of_entries, subject
@@ -20,8 +20,6 @@ from jaxstat.optimize.minimum import refuse_derivatives
 from jaxstat.runtime.arrays import AnyArray, as_float, assemble, namespace, whole_number
 from jaxstat.runtime.spread import Spread
 from jaxstat.runtime.table import Table, Tabulated, listed
-
-_SIMULATIONS = 4000
 
 
 class Fit(Errors, Tabulated, Optimum):
@@ -314,7 +312,7 @@ def _restored(fields: dict[str, Any]) -> Fit:
 
 
 def _simulation(simulate: Simulator | None, key: Any, simulations: int) -> Simulation:
-    return Simulation.of(simulate, key, whole_number("simulations", simulations, 0) or _SIMULATIONS)
+    return Simulation.of(simulate, key, whole_number("simulations", simulations, 0) or SIMULATIONS)
 
 
 def _reported(test: Test) -> Test:

@@ -13,7 +13,7 @@ from jaxstat.optimize import conjugate
 from jaxstat.optimize.minimizer import Minimizer
 from jaxstat.optimize.minimum import Stop
 from jaxstat.optimize.newton import Newton
-from jaxstat.optimize.objective import Box, Objective, Scalar, Start, Vector
+from jaxstat.optimize.objective import Box, Objective, Scalar, Start, Vector, rounding
 from jaxstat.runtime.arrays import select, whole_number
 from jaxstat.runtime.keys import Noise, as_seed
 from jaxstat.runtime.linalg import diagonal
@@ -126,7 +126,7 @@ class Descent(Minimizer):
         new = _Point(walk.position, *objective.gradient(walk.position))
         good = jnp.isfinite(new.value + jnp.sum(jnp.where(box.fixed, 0, new.gradient)))
         if self.paces_itself:
-            good &= new.value <= walk.best.value + _rounding(new.value)
+            good &= new.value <= walk.best.value + rounding(new.value)
         best = select(good, new, walk.best)
         pace = jnp.minimum(walk.pace * jnp.where(good, 1.2, 0.4), 1e6 if self.paces_itself else 1)
 
@@ -167,14 +167,10 @@ class Descent(Minimizer):
     def _judge(self, objective: Objective, box: Box, walk: _Walk) -> Stop:
         x, value, gradient = walk.best
         stop = _JUDGE.solve(objective, box, Start(x, x), reach=self.tolerance)
-        far = value - stop.value > self.tolerance + _rounding(value)
+        far = value - stop.value > self.tolerance + rounding(value)
         code = jnp.where(far, np.int32(Status.NOT_CONVERGED), stop.code)
         steps = jnp.minimum(walk.steps, self.max_steps)
         return stop._replace(code=code, position=x, value=value, gradient=gradient, steps=steps)
-
-
-def _rounding(value: Scalar) -> Scalar:
-    return 16 * float(np.finfo(value.dtype).eps) * abs(value)
 
 
 def _widths(objective: Objective, x: Vector, stop: Stop) -> Vector:

@@ -85,6 +85,11 @@ class Objective(NamedTuple):
     resting: tuple[int, ...] = ()
 
 
+def rounding(value: Scalar) -> Scalar:
+    """How much a cost of this size may change by its own rounding."""
+    return 16 * float(np.finfo(value.dtype).eps) * abs(value)
+
+
 def derivatives(
     cost: Cost, x: Vector, differences: bool = False, dense: bool = False
 ) -> dict[str, Array]:
